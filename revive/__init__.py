@@ -1,0 +1,1 @@
+"""Learn a simulator of a real system from its logs."""

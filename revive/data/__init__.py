@@ -1,0 +1,1 @@
+"""Files in, trajectories out: reading, checking, scaling and windows."""

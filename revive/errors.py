@@ -1,0 +1,19 @@
+"""The errors that users are meant to read."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ReviveError(Exception):
+    """A mistake in the task, settings, data or run folder. The message names the place and the fix."""
+
+
+class UserCodeError(ReviveError):
+    """An exception in the user's own Python file. It is the `__cause__`, with the user's frames."""
+
+
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else all of them."""
+    names = list(choices)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    return f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(names)}."

@@ -1,0 +1,1 @@
+"""The loop, the run folder, checkpoints, the metrics log and acceleration."""

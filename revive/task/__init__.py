@@ -1,0 +1,1 @@
+"""What the user declares: the graph, its columns, their Python files and the settings."""
