@@ -1,0 +1,115 @@
+"""From a task file to a checked `Task`."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from revive.errors import suggest
+from revive.task.column_entries import complete_columns, parse_columns
+from revive.task.effect_entries import parse_effects
+from revive.task.graph import Node, Stack, Task
+from revive.task.node_entries import NETWORK_KEYS, parse_experts, parse_frames, parse_node_settings, parse_options
+from revive.task.place import Place
+from revive.task.wiring import Inputs, all_inputs, find_stacks, find_states, node_kind, parse_graph, run_order
+from revive.task.yaml_file import read_yaml
+
+_UNSUPPORTED = ("custom_nodes", "tunable")
+_SECTIONS = ("graph", "columns", "nodes", "expert_functions", "metric_nodes", "effects", *_UNSUPPORTED)
+
+
+def read_task(path: str | Path) -> Task:
+    return parse_task(read_yaml(path), path)
+
+
+def parse_task(document: Any, path: str | Path) -> Task:
+    """`path` names the file in messages, and expert functions are looked up beside it."""
+    # The task keeps a copy of its own, in exactly the form that a stored run gives back.
+    document = json.loads(json.dumps(document))
+    metadata = _metadata(document, Place(Path(path)))
+    place = Place(Path(path), ("metadata",))
+    graph = parse_graph(metadata["graph"], place / "graph")
+    declared = parse_columns(metadata["columns"], place / "columns")
+    settings = parse_node_settings(metadata.get("nodes"), place / "nodes")
+    frames = parse_frames(settings, place / "nodes")
+    stacks = find_stacks(graph, frames, place / "nodes")
+    states = find_states(graph, declared, place / "graph")
+    nodes = _nodes(graph, stacks, settings, metadata.get("expert_functions"), place)
+    _check_settings(settings, nodes, {*graph, *all_inputs(graph), *declared}, place / "nodes")
+    columns = complete_columns(declared, nodes, stacks, states, place / "columns")
+    for source in frames:
+        if f"ts_{source}" not in stacks:
+            (place / "nodes" / source).warn(f"`ts` is ignored, because no node has 'ts_{source}' among its inputs.")
+    task = Task(
+        nodes=nodes,
+        columns=columns,
+        states=states,
+        externals=tuple(sorted(columns.keys() - {*nodes, *states, *stacks})),
+        stacks=stacks,
+        metric_nodes=_metric_nodes(metadata.get("metric_nodes"), nodes, place / "metric_nodes"),
+        effects=(),
+        document=document,
+        path=Path(path),
+    )
+    return replace(task, effects=parse_effects(metadata.get("effects"), task, declared, place / "effects"))
+
+
+def _metadata(document: Any, place: Place) -> dict[str, Any]:
+    document = place.mapping(document, "metadata: {graph: ..., columns: ...}")
+    for key in _SECTIONS:
+        if key in document:
+            raise place.error(f"`{key}` belongs under `metadata:`. Indent it below that line.")
+    if "metadata" not in document:
+        raise place.error("`metadata` is missing. A task file starts with `metadata:`, above `graph` and `columns`.")
+    place /= "metadata"
+    metadata = place.mapping(document["metadata"], "graph: {next_state: [state, action]}")
+    place.warn_of_near_misses(metadata, _SECTIONS)
+    for key in ("graph", "columns"):
+        if key not in metadata:
+            raise place.error(f"`{key}` is missing. Add it, indented one level below `metadata:`.")
+    for key in _UNSUPPORTED:
+        if metadata.get(key):
+            raise place.unsupported(key)
+    return metadata
+
+
+def _nodes(
+    graph: Inputs, stacks: dict[str, Stack], settings: dict[str, dict[str, Any]], experts: Any, place: Place
+) -> dict[str, Node]:
+    functions = parse_experts(experts, graph, place / "expert_functions")
+    return {
+        name: Node(
+            name,
+            inputs=graph[name],
+            kind="function" if name in functions else node_kind(name, graph[name], stacks),
+            function=functions.get(name),
+            options=parse_options(settings.get(name, {}), place / "nodes" / name),
+        )
+        for name in run_order(graph, stacks, place / "graph")
+    }
+
+
+def _check_settings(
+    settings: dict[str, dict[str, Any]], nodes: dict[str, Node], variables: set[str], place: Place
+) -> None:
+    networks = dict.fromkeys(name for name, node in nodes.items() if node.kind == "network")
+    for name, keys in settings.items():
+        if name not in variables:
+            raise place.error(f"{name!r} is not a variable of the graph. {suggest(name, sorted(variables))}")
+        misplaced = [key for key in keys if key in NETWORK_KEYS]
+        if misplaced and name not in networks:
+            raise (place / name).error(
+                f"`{misplaced[0]}` is for learned nodes, and {name!r} is not one. "
+                f"Remove it, or move it to a learned node: {', '.join(networks) or 'there is none'}."
+            )
+
+
+def _metric_nodes(section: Any, nodes: dict[str, Node], place: Place) -> tuple[str, ...]:
+    listed = place.sequence(section, "[next_state]")
+    chosen = set(nodes) if section is None else {place.choice(name, nodes, "a node of the graph") for name in listed}
+    kept = tuple(name for name, node in nodes.items() if name in chosen and node.kind in ("network", "sum"))
+    if not any(node.kind == "network" for node in nodes.values()):
+        raise Place(place.path).error("no node is learned, so there is nothing to train. Leave one without a function.")
+    if not kept:
+        raise place.error("no learned node is listed, and computed ones do not count. Add one, or remove the section.")
+    return kept

@@ -1,0 +1,160 @@
+"""The user's expert functions, losses and rule reward, loaded and checked before training."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from revive.errors import ReviveError, suggest
+from revive.task.graph import Task
+from revive.task.node_entries import USER_LOSS_PREFIX
+from revive.task.place import Place
+from revive.task.user_modules import importing_from, load_module, run_file, user_error
+
+__all__ = ["Expert", "Rule", "UserCode", "UserFunction", "experts_only", "load_module"]
+
+
+class UserFunction:
+    """A function of a user's file. Whatever it raises becomes a `UserCodeError`."""
+
+    def __init__(self, module: ModuleType, path: Path, name: str, parameters: tuple[str, ...]) -> None:
+        self.path = path
+        self.where = f"{name}() in {path}"
+        self.function = _find_function(module, path, name, parameters)
+
+    def __call__(self, *arguments: Any) -> Any:
+        try:
+            return self.function(*arguments)
+        except (Exception, SystemExit) as error:
+            raise user_error(error, f"{self.where} failed", self.path, self._hint(error, *arguments)) from error
+
+    def _hint(self, error: BaseException, data: Any = None, *_: Any) -> str:
+        if isinstance(error, KeyError) and isinstance(data, Mapping):
+            return f"Its first argument has the keys {', '.join(map(str, data))}."
+        if isinstance(error, ModuleNotFoundError):
+            return "To use a file that lies beside it, import that at the top of the file, not inside the function."
+        return ""
+
+
+class Expert(UserFunction):
+    """`expert(data)` computes a node from its inputs, in raw units: tensors if `wants_torch`, else NumPy arrays."""
+
+    def __init__(self, module: ModuleType, path: Path, name: str) -> None:
+        super().__init__(module, path, name, ("data",))
+        self.wants_torch = _mentions_tensor(self.function)
+
+    def _hint(self, error: BaseException, data: Any = None, *_: Any) -> str:
+        if not self.wants_torch and "ndarray" in str(error):
+            return "It was given NumPy arrays. To get torch tensors, add `-> torch.Tensor` to its `def` line."
+        return super()._hint(error, data)
+
+
+@dataclass(frozen=True)
+class Rule:
+    function: UserFunction
+    """`function(data, graph)` scores a rollout."""
+    weight: float
+    normalize: bool
+    matching_nodes: tuple[str, ...]
+    """Empty for every matcher; else the rule joins only the matcher that sees exactly these nodes."""
+    where: str
+
+
+class UserCode:
+    """All the Python that one training run takes from the user."""
+
+    def __init__(self, task: Task, losses: str | Path | None = None, rules: str | Path | None = None) -> None:
+        self.losses_path = None if losses is None else Path(losses)
+        self.rules_path = None if rules is None else Path(rules)
+        # `files` is what `experts_only` needs beside a stored copy of the task, by relative name.
+        self.experts, self.files = _load_experts(task)
+        self.losses = _load_losses(task, self.losses_path)
+        self.rule = None if self.rules_path is None else _load_rule(task, self.rules_path)
+
+
+def experts_only(task: Task) -> dict[str, Expert]:
+    """The function nodes' experts, from files beside `task.path`. A task without any runs no code."""
+    return _load_experts(task)[0]
+
+
+def _load_experts(task: Task) -> tuple[dict[str, Expert], dict[str, Path]]:
+    references = {name: node.function.split(".") for name, node in task.nodes.items() if node.function}
+    if not references:
+        return {}, {}
+    folder = task.path.parent
+    paths = {stem: folder / f"{stem}.py" for stem, _ in references.values()}
+    for node, (stem, _) in references.items():
+        if not paths[stem].is_file():
+            others = sorted(path.name for path in folder.glob("*.py"))
+            raise Place(task.path, ("metadata", "expert_functions", node)).error(
+                f"there is no file {paths[stem]}. Put it beside the task file."
+                + (f" {suggest(paths[stem].name, others)}" if others else "")
+            )
+    with importing_from(folder) as siblings:
+        modules = {stem: run_file(path) for stem, path in paths.items()}
+    experts = {node: Expert(modules[stem], paths[stem], name) for node, (stem, name) in references.items()}
+    return experts, {path.name: path.absolute() for path in paths.values()} | siblings
+
+
+def _load_losses(task: Task, path: Path | None) -> dict[str, UserFunction]:
+    names = {
+        name: node.options.loss_type.removeprefix(USER_LOSS_PREFIX)
+        for name, node in task.nodes.items()
+        if node.options.loss_type.startswith(USER_LOSS_PREFIX)
+    }
+    if path is None:
+        for node, name in names.items():
+            raise Place(task.path, ("metadata", "nodes", node, "loss_type")).error(
+                f"{USER_LOSS_PREFIX}{name} needs the file that defines {name}(). Give it with --losses FILE.py."
+            )
+        return {}
+    if not names:
+        raise ReviveError(
+            f"{path}: no node of {task.path} uses this losses file. Under `nodes`, give one "
+            f"`loss_type: {USER_LOSS_PREFIX}NAME`, or leave the file out."
+        )
+    module = load_module(path)
+    return {node: UserFunction(module, path, name, ("kwargs",)) for node, name in names.items()}
+
+
+def _load_rule(task: Task, path: Path) -> Rule:
+    module, place = load_module(path), Place(path)
+    function = UserFunction(module, path, "get_reward", ("data", "graph"))
+    here = place / "matching_nodes"
+    listed = here.sequence(getattr(module, "matching_nodes", None), '["state", "next_state"]')
+    return Rule(
+        function,
+        weight=(place / "weight").number(getattr(module, "weight", 1.0)),
+        normalize=(place / "normalize").flag(getattr(module, "normalize", False)),
+        matching_nodes=tuple(here.choice(name, task.columns, "a variable of the graph") for name in listed),
+        where=function.where,
+    )
+
+
+def _find_function(module: ModuleType, path: Path, name: str, parameters: tuple[str, ...]) -> Callable[..., Any]:
+    function = getattr(module, name, None)
+    definition = f"`def {name}({', '.join(parameters)})`"
+    if not callable(function):
+        others = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        offer = f" {suggest(name, others)}" if others else ""
+        raise ReviveError(f"{path}: there is no function {name!r}. Add {definition}.{offer}")
+    try:
+        with contextlib.suppress(ValueError):  # compiled functions have no signature to check
+            inspect.signature(function).bind(*parameters)
+    except TypeError as error:
+        raise ReviveError(f"{path}: {name}() has the wrong parameters ({error}). Write {definition}.") from None
+    return function
+
+
+def _mentions_tensor(function: Callable[..., Any]) -> bool:
+    """REVIVE looks for `Tensor` on the `def` line. Annotations count too, so a formatter may wrap that line."""
+    texts = []
+    with contextlib.suppress(TypeError, ValueError):
+        signature = inspect.signature(function)
+        texts += [str(signature.return_annotation), *(str(each.annotation) for each in signature.parameters.values())]
+    with contextlib.suppress(TypeError, OSError):
+        texts += [line for line in inspect.getsourcelines(function)[0] if line.lstrip().startswith("def ")][:1]
+    return any("Tensor" in text for text in texts)

@@ -1,0 +1,126 @@
+"""The `graph` section: who reads whom, which variables are states or stacks, and the order of a step."""
+
+import graphlib
+import heapq
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from revive.task.graph import NodeKind, Stack
+from revive.task.place import Place
+
+Inputs = dict[str, tuple[str, ...]]
+
+
+def parse_graph(section: Any, place: Place) -> Inputs:
+    graph: Inputs = {}
+    for node, listed in place.mapping(section, "next_state: [state, action]").items():
+        here = place / place.name(node)
+        inputs = [here.name(name) for name in here.sequence(listed, "[state, action]")]
+        if not inputs or len(set(inputs)) < len(inputs):
+            raise here.expected("a list of one or more inputs, each given once", listed)
+        if "index" in (node, *inputs):
+            raise here.error("data files keep the name 'index' for the ends of trajectories. Rename the variable.")
+        graph[node] = tuple(sorted(inputs))
+    if not graph:
+        raise place.error("the graph has no node. Add one, such as `next_state: [state, action]`.")
+    return graph
+
+
+def all_inputs(graph: Inputs) -> set[str]:
+    return {name for inputs in graph.values() for name in inputs}
+
+
+def find_states(graph: Inputs, declared: Collection[str], place: Place) -> tuple[str, ...]:
+    """Each `x` whose `next_x` is a node, if a node reads `x` or `ts_x`, or if only `x` has columns."""
+    read = all_inputs(graph)
+    states = []
+    for node in sorted(name for name in graph if name.startswith("next_")):
+        state = node.removeprefix("next_")
+        if state in read or f"ts_{state}" in read or (state in declared and node not in declared):
+            if state in graph:
+                raise (place / state).error(
+                    f"{state!r} cannot be computed here, because it takes its value from {node!r} of the step "
+                    "before. Remove or rename one of the two."
+                )
+            states.append(state)
+    return tuple(states)
+
+
+def find_stacks(graph: Inputs, frames: dict[str, int], place: Place) -> dict[str, Stack]:
+    """The stacks that some node reads. `place` is the `nodes` section, which declares them."""
+    read = all_inputs(graph)
+    sources = {}
+    for source in sorted(frames):
+        name, here = f"ts_{source}", place / source / "ts"
+        if name in graph:
+            raise here.error(f"this makes the stack {name!r}, which is also a node. Remove or rename one of the two.")
+        if source.startswith("ts_") and source.removeprefix("ts_") in frames:
+            raise here.error(f"{source!r} is a stack already. Raise the `ts` of its source instead.")
+        if name in read:
+            sources[name] = source
+    delayed = _delayed_stacks(graph, sources)
+    return {
+        name: Stack(name, source, frames[source], delay=int(name in delayed), carried=f"next_{name}" in graph)
+        for name, source in sources.items()
+    }
+
+
+def _delayed_stacks(graph: Inputs, sources: dict[str, str]) -> set[str]:
+    delayed = {
+        name
+        for name, source in sources.items()
+        if set(graph.get(f"next_{name}", ())) == {name, source} or name in ancestors([source], graph)
+    }
+    # What remains may still form a ring, as when two nodes read each other's stacks. File order must not pick a winner.
+    rebuilt = {
+        name: (source,) for name, source in sources.items() if name not in delayed and f"next_{name}" not in graph
+    }
+    linked = graph | rebuilt
+    return delayed | {name for name in rebuilt if name in ancestors([name], linked)}
+
+
+def node_kind(name: str, inputs: Collection[str], stacks: Mapping[str, Stack]) -> NodeKind:
+    """The kind of a node that has no expert function."""
+    state = name.removeprefix("next_")
+    if state == name or len(inputs) != 2 or state not in inputs:
+        return "network"
+    if state in stacks and (stacks[state].source in inputs or f"next_{stacks[state].source}" in inputs):
+        return "shift"
+    return "sum" if f"delta_{state}" in inputs else "network"
+
+
+def same_step_inputs(graph: Inputs, stacks: Mapping[str, Stack]) -> Inputs:
+    """The graph, plus the link from each rebuilt stack to the source whose current frame it holds."""
+    return graph | {name: (stack.source,) for name, stack in stacks.items() if not stack.carried and not stack.delay}
+
+
+def ancestors(names: Iterable[str], graph: Inputs) -> set[str]:
+    found: set[str] = set()
+    waiting = list(names)
+    while waiting:
+        new = [name for name in graph.get(waiting.pop(), ()) if name not in found]
+        found.update(new)
+        waiting += new
+    return found
+
+
+def run_order(graph: Inputs, stacks: Mapping[str, Stack], place: Place) -> list[str]:
+    """Again and again, the alphabetically first node whose inputs are ready."""
+    sorter = graphlib.TopologicalSorter(same_step_inputs(graph, stacks))
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
+        raise place.error(
+            f"the graph has a cycle: {' -> '.join(error.args[1])}. The graph is one time step, so remove one of these "
+            "inputs. To feed a value back, compute `next_x` and read `x`."
+        ) from None
+    order = []
+    ready: list[tuple[bool, str]] = []
+    while sorter.is_active():
+        for name in sorter.get_ready():
+            heapq.heappush(ready, (name in graph, name))  # leaves and stacks go first, so they hold up no node
+        is_node, name = heapq.heappop(ready)
+        sorter.done(name)
+        if is_node:
+            order.append(name)
+    return order
