@@ -1,0 +1,67 @@
+"""What all backbones share. Inside them, steps and trajectories are flattened to N = T * B rows."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from revive.model.layers import Linear, build_activation, build_norm, cast
+from revive.task.shapes import NetworkShape
+
+Tokens = tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """A network's input features, and the indices of those that form each token of an attention network."""
+
+    width: int
+    by_node: Tokens
+    by_column: Tokens
+
+
+class Dense(nn.Module):
+    """One hidden layer on [M, N, I]: linear, norm, activation."""
+
+    def __init__(self, shape: NetworkShape, members: int, inputs: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.linear = Linear(members, inputs, shape.width, generator)
+        self.norm = build_norm(shape.normalization, members, shape.width)
+        self.activation = build_activation(shape.activation, members)
+
+    def forward(self, rows: Tensor, valid: Tensor | None) -> Tensor:
+        rows = self.linear(rows)
+        return self.activation(rows if self.norm is None else self.norm(rows, valid))
+
+
+class Backbone(nn.Module):
+    recurrent: bool = False
+    half_precision: bool = False
+    """Hidden matrix products run in bfloat16. The first and last layers, the weights and the state stay float32."""
+
+    head: Linear
+
+    def blank_state(self, batch: int) -> Tensor | None:
+        """The state, [M, B, S], before the first step; None for a network without memory."""
+        return None
+
+    def forward(
+        self, x: Tensor, state: Tensor | None = None, valid: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """[M, T, B, I] -> [M, T, B, O] and the next state.
+
+        Steps that `valid`, [M, T, B], marks false leave the state as it is and enter no batch statistics.
+        """
+        return self._answer(self._hidden(x.flatten(1, 2), valid), x), None
+
+    def _hidden(self, rows: Tensor, valid: Tensor | None) -> Tensor:
+        """[M, N, I] -> [M, N, width], for a network without memory."""
+        raise NotImplementedError
+
+    def _lowered(self, rows: Tensor) -> Tensor:
+        # A plain cast, not autocast, whose cache of cast weights would go stale inside a CUDA graph.
+        return cast(rows, torch.bfloat16) if self.half_precision else rows
+
+    def _answer(self, hidden: Tensor, x: Tensor) -> Tensor:
+        y = self.head(cast(hidden, x.dtype))
+        return y.view(*x.shape[:-1], y.shape[-1])

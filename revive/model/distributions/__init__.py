@@ -1,0 +1,10 @@
+"""The distributions that nodes predict. Columns are independent, and lie along the last axis."""
+
+from revive.model.distributions.base import Distribution
+from revive.model.distributions.categorical import Categorical
+from revive.model.distributions.joint import Joint
+from revive.model.distributions.logistic import DiscreteLogistic
+from revive.model.distributions.mixture import Atoms, Mixture
+from revive.model.distributions.normal import Bounds, Normal
+
+__all__ = ["Atoms", "Bounds", "Categorical", "DiscreteLogistic", "Distribution", "Joint", "Mixture", "Normal"]

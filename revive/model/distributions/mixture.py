@@ -1,0 +1,141 @@
+"""Skewed, many-peaked and zero-inflated noise: for each column, K censored normal parts and A point masses."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from revive.model.distributions.base import Distribution, TensorMap, draw_index, spread, straight_through, surprise
+from revive.model.distributions.normal import TOLERANCE, Bounds, Normal, standard_cdf, standard_log_density
+
+ENTROPY_POINTS = 24
+ENTROPY_REACH = 5.0
+
+
+class Atoms(NamedTuple):
+    """Each column's point masses, [W, A]. The active ones are distinct, and lie on or between the bounds."""
+
+    values: Tensor
+    active: Tensor
+
+
+class Mixture(Distribution):
+    """`loc`, `scale` and `logits` are [..., W, K], and `atom_logits` [..., W, A]. One softmax spans all K + A."""
+
+    def __init__(
+        self,
+        loc: Tensor,
+        scale: Tensor,
+        logits: Tensor,
+        bounds: Bounds | None = None,
+        atoms: Atoms | None = None,
+        atom_logits: Tensor | None = None,
+    ) -> None:
+        if (atoms is None) != (atom_logits is None):
+            raise ValueError("A mixture takes its atoms and their logits together.")
+        if not loc.shape == scale.shape == logits.shape:
+            loc, scale, logits = torch.broadcast_tensors(loc, scale, logits)
+        self.loc, self.scale, self.logits = loc, scale, logits
+        self.bounds, self.atoms, self.atom_logits = bounds, atoms, atom_logits
+
+    @property
+    def width(self) -> int:
+        return self.loc.shape[-2]
+
+    @property
+    def mean(self) -> Tensor:
+        return (self._all_logits().softmax(-1) * self._with_atoms(self._parts().mean)).sum(-1)
+
+    @property
+    def mode(self) -> Tensor:
+        """The mode of the heaviest part or atom. Heights cannot decide it: a mass and a density do not compare."""
+        weights = self._all_logits().softmax(-1)
+        return self._pick(self._parts().mode, weights, weights.argmax(-1, keepdim=True))
+
+    @property
+    def std(self) -> Tensor:
+        parts, weights = self._parts(), self._all_logits().softmax(-1)
+        means = self._with_atoms(parts.mean)
+        between = weights * (means - (weights * means).sum(-1, keepdim=True)).square()
+        within = weights[..., : parts.width] * parts.std.square()
+        return spread(between.sum(-1) + within.sum(-1))
+
+    def rsample(self, generator: torch.Generator | None = None) -> Tensor:
+        weights = self._all_logits().softmax(-1)
+        return self._pick(self._parts().rsample(generator), weights, draw_index(weights, generator))
+
+    def column_log_prob(self, x: Tensor) -> Tensor:
+        """The log of a mass on bounds and atoms, and of a density elsewhere."""
+        parts, x = self._parts(), x.unsqueeze(-1)
+        terms = parts.column_log_prob(x)
+        if self.atoms is not None:
+            if parts.bounds is None:
+                hit = between = self._hits(self.atoms, x)
+            else:
+                x, on_low, on_high = parts.bounds.snap(x)
+                hit = self._hits(self.atoms, x)
+                between = hit & ~(on_low | on_high)
+            # Beside an atom's mass a density counts for nothing, whereas a censored tail's mass adds to it.
+            terms = terms.masked_fill(between.any(-1, keepdim=True), -math.inf)
+            terms = torch.cat((terms, hit.to(terms.dtype).log().expand(*terms.shape[:-1], -1)), -1)
+        return (self._all_logits().log_softmax(-1) + terms).logsumexp(-1)
+
+    def entropy(self) -> Tensor:
+        """Exact for the masses. The density's share has no closed form, and is integrated numerically."""
+        parts, log_weights = self._parts(), self._all_logits().log_softmax(-1)
+        low, high = parts.standard_bounds()
+        smooth = self._density_entropy(log_weights[..., : parts.width], low, high)
+        return (smooth + self._mass_entropy(log_weights.exp(), low, high)).sum(-1)
+
+    def map(self, fn: TensorMap) -> "Mixture":
+        atom_logits = None if self.atom_logits is None else fn(self.atom_logits)
+        return Mixture(fn(self.loc), fn(self.scale), fn(self.logits), self.bounds, self.atoms, atom_logits)
+
+    def _parts(self) -> Normal:
+        bounds = self.bounds and Bounds(self.bounds.low.unsqueeze(-1), self.bounds.high.unsqueeze(-1))
+        return Normal(self.loc, self.scale, bounds)
+
+    def _all_logits(self) -> Tensor:
+        if self.atoms is None or self.atom_logits is None:
+            return self.logits
+        return torch.cat((self.logits, torch.where(self.atoms.active, self.atom_logits, -math.inf)), -1)
+
+    def _with_atoms(self, values: Tensor) -> Tensor:
+        """A value for each part, [..., W, K] -> one for each part and atom, [..., W, K + A]."""
+        if self.atoms is None:
+            return values
+        finite = torch.where(self.atoms.active, self.atoms.values, 0.0)  # an unused atom may name an infinite bound
+        return torch.cat((values, finite.expand(*values.shape[:-1], -1)), -1)
+
+    def _pick(self, values: Tensor, weights: Tensor, index: Tensor) -> Tensor:
+        """The chosen part's value or atom. The weights get the gradient of the values' weighted mean."""
+        values = self._with_atoms(values)
+        chosen = values.gather(-1, index).squeeze(-1)
+        return straight_through(chosen, (weights * values.detach()).sum(-1)) if weights.requires_grad else chosen
+
+    @staticmethod
+    def _hits(atoms: Atoms, x: Tensor) -> Tensor:
+        return atoms.active & ((x - atoms.values).abs() <= TOLERANCE)
+
+    def _mass_entropy(self, weights: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        parts = self._parts()
+        part_weights, atom_weights = weights[..., : parts.width], weights[..., parts.width :]
+        below, above = (part_weights * standard_cdf(low)).sum(-1), (part_weights * standard_cdf(-high)).sum(-1)
+        if self.atoms is not None and parts.bounds is not None:
+            _, on_low, on_high = parts.bounds.snap(self.atoms.values)
+            below, above = below + (atom_weights * on_low).sum(-1), above + (atom_weights * on_high).sum(-1)
+            atom_weights = atom_weights * ~(on_low | on_high)
+        return surprise(below) + surprise(above) + surprise(atom_weights).sum(-1)
+
+    def _density_entropy(self, log_weights: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """Each part's expectation of -log density between the bounds, by the midpoint rule in its own units."""
+        inside = standard_cdf(high) - standard_cdf(low)
+        start, end = (z.clamp(-ENTROPY_REACH, ENTROPY_REACH) for z in (low, high))
+        midpoints = (torch.arange(ENTROPY_POINTS, dtype=low.dtype, device=low.device) + 0.5) / ENTROPY_POINTS
+        z = torch.lerp(start, end, midpoints.view(-1, *[1] * low.ndim))  # [points, ..., W, K]
+        offsets = self.loc.unsqueeze(-1) - self.loc.unsqueeze(-2) + (self.scale * z).unsqueeze(-1)  # from every part
+        log_heights = (log_weights - self.scale.log()).unsqueeze(-2)
+        log_density = (log_heights + standard_log_density(offsets / self.scale.unsqueeze(-2))).logsumexp(-1)
+        expected = (standard_log_density(z).softmax(0) * log_density).sum(0)
+        return -(log_weights.exp() * inside * expected).sum(-1)
