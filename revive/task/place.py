@@ -87,5 +87,6 @@ class Place:
 
     def warn_of_near_misses(self, keys: Iterable[str], known: Collection[str]) -> None:
         for key in keys:
-            if key not in known and (nearest := near_miss(key, known)):
+            nearest = next((name for name in known if key.lower().startswith(name)), near_miss(key, known))
+            if nearest and key not in known:
                 self.warn(f"{key!r} is ignored. Did you mean {nearest!r}?")

@@ -83,7 +83,7 @@ def _location(name: str) -> Path | None:
 def _is_in(folder: Path, name: str, location: Path) -> bool:
     """Whether the module was found through `folder`, unlike one in a virtual environment that lies below it."""
     top = name.partition(".")[0]
-    return location == folder / f"{top}.py" or location.is_relative_to(folder / top)
+    return top != "revive" and (location == folder / f"{top}.py" or location.is_relative_to(folder / top))
 
 
 def _is_library(name: str) -> bool:

@@ -50,17 +50,19 @@ def parse_yaml(text: str | bytes, where: str) -> Any:
     try:
         return _Builder(yaml.parse(content, _PARSER), where).document()
     except yaml.MarkedYAMLError as error:
-        raise ReviveError(_syntax_message(error, where)) from None
+        raise ReviveError(_syntax_message(error, content, where)) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
         raise ReviveError(f"{where}, line {line}: not readable as text ({error.reason}). Save it as UTF-8.") from None
 
 
-def _syntax_message(error: yaml.MarkedYAMLError, where: str) -> str:
-    place = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+def _syntax_message(error: yaml.MarkedYAMLError, content: bytes, where: str) -> str:
+    line = error.problem_mark.line if error.problem_mark else 0
+    # Quoted with repr, so that tabs and no-break spaces show.
+    typed = "".join(f" at {text.decode(errors='replace')[:60]!r}" for text in content.splitlines()[line : line + 1])
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return (
-        f"{where}{place}: not valid YAML ({error.problem}{context}). Indent with spaces, never tabs, "
+        f"{where}, line {line + 1}: not valid YAML{typed} ({error.problem}{context}). Indent with spaces, never tabs, "
         "close each bracket, and put quotes around text that holds a colon or starts with a symbol."
     )
 
