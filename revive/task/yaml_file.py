@@ -109,8 +109,7 @@ class _Builder:
         self.deepest = depth
         self.count(event, 1 + len(getattr(event, "value", "")) // CHARACTERS_PER_VALUE, depth)
         if isinstance(event, yaml.ScalarEvent):
-            is_text = event.tag.endswith(":str") if event.tag else bool(event.style)
-            value = event.value if is_text else _plain_value(event.value)
+            value = self.scalar(event)
         elif isinstance(event, yaml.SequenceStartEvent):
             value = [self.value(item, depth + 1) for item in self.children()]
         else:
@@ -119,6 +118,13 @@ class _Builder:
             self.anchors[event.anchor] = _Built(value, self.size - size_before, self.deepest - depth)
         self.deepest = max(self.deepest, deepest_before)
         return value
+
+    def scalar(self, event: Any) -> Any:
+        # Text pasted from a web page may be indented with no-break spaces, which YAML takes as part of a name.
+        if not event.style and event.value != event.value.strip():
+            raise self.error(event, f"{event.value[:60]!r} starts or ends with a special space. Retype the spaces.")
+        is_text = event.tag.endswith(":str") if event.tag else bool(event.style)
+        return event.value if is_text else _plain_value(event.value)
 
     def alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self.anchors:

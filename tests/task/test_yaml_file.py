@@ -64,6 +64,7 @@ def test_an_alias_is_a_copy():
         ("a: 1\nb: [1, 2\nc: 3", "not valid YAML.*from line 2"),
         ("a: 1\n---\nb: 2", "line 3: a second document"),
         ("a: !!python/object/apply:math.sqrt [4]", "line 1: the tag"),
+        *[(f"a:\n  b: 1\n{space * 2}c: 2", "line 3: .*special space") for space in "\u00a0\u2003\u3000"],
         ("a: *b", r"line 1: \*b needs"),
         ("&a [*a]", r"line 1: \*a needs"),
         ("{[1]: 2}", "line 1: a key must be a name"),
