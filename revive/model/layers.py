@@ -20,6 +20,16 @@ def cast(x: Tensor, dtype: torch.dtype) -> Tensor:
     return x if x.dtype is dtype else x.to(dtype)
 
 
+def softmax(logits: Tensor) -> Tensor:
+    """Over a short last axis, for which torch's CPU kernel is several times slower than for a first one."""
+    return logits.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
+
+
+def log_softmax(logits: Tensor) -> Tensor:
+    """Over a short last axis; see `softmax`."""
+    return logits.movedim(-1, 0).log_softmax(0).movedim(0, -1).contiguous()
+
+
 def uniform(shape: tuple[int, ...], limit: float, generator: torch.Generator) -> nn.Parameter:
     """A parameter within +-limit. It is drawn on the CPU, so that a seed means the same on every device."""
     return nn.Parameter(torch.empty(shape, device="cpu").uniform_(-limit, limit, generator=generator))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from revive.model.backbones.base import Backbone, Tokens
-from revive.model.layers import Linear, build_activation, build_norm, uniform
+from revive.model.layers import Linear, build_activation, build_norm, softmax, uniform
 from revive.task.shapes import NetworkShape
 
 MOST_HEADS = 4
@@ -62,7 +62,7 @@ class AttentionBlock(nn.Module):
     def _attend(self, tokens: Tensor) -> Tensor:
         projected = self.project(tokens).unflatten(-1, (3, self.heads, -1))
         query, key, value = projected.permute(3, 0, 1, 4, 2, 5).unbind()  # each [M, N, heads, K, width / heads]
-        weights = (query @ key.mT * key.shape[-1] ** -0.5).softmax(-1)
+        weights = softmax(query @ key.mT * key.shape[-1] ** -0.5)
         return (weights @ value).transpose(2, 3).flatten(-2)
 
 

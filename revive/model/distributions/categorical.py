@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from revive.model.distributions.base import Distribution, TensorMap, draw_index, spread, straight_through
+from revive.model.layers import log_softmax, softmax
 
 
 class Categorical(Distribution):
@@ -18,7 +19,7 @@ class Categorical(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return self.logits.softmax(-1)
+        return softmax(self.logits)
 
     @property
     def mode(self) -> Tensor:
@@ -52,7 +53,7 @@ class Categorical(Distribution):
         return Categorical(fn(self.logits))
 
     def _log_probabilities(self) -> Tensor:
-        return self.logits.log_softmax(-1).clamp(min=-1e30)  # an impossible category must not give zero times infinity
+        return log_softmax(self.logits).clamp(min=-1e30)  # an impossible category must not give zero times infinity
 
 
 def _one_hot(index: Tensor, probabilities: Tensor) -> Tensor:

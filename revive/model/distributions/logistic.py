@@ -14,7 +14,9 @@ class DiscreteLogistic(Distribution):
     """
 
     def __init__(self, loc: Tensor, scale: Tensor, num: Tensor, most: int) -> None:
-        self.loc, self.scale = (loc, scale) if loc.shape == scale.shape else torch.broadcast_tensors(loc, scale)
+        if loc.shape != scale.shape:
+            loc, scale = torch.broadcast_tensors(loc, scale)
+        self.loc, self.scale = loc, scale
         self.num, self.most = num, most
 
     @property

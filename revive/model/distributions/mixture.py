@@ -8,6 +8,7 @@ from torch import Tensor
 
 from revive.model.distributions.base import Distribution, TensorMap, draw_index, spread, straight_through, surprise
 from revive.model.distributions.normal import TOLERANCE, Bounds, Normal, standard_cdf, standard_log_density
+from revive.model.layers import log_softmax, softmax
 
 ENTROPY_POINTS = 24
 ENTROPY_REACH = 5.0
@@ -45,24 +46,24 @@ class Mixture(Distribution):
 
     @property
     def mean(self) -> Tensor:
-        return (self._all_logits().softmax(-1) * self._with_atoms(self._parts().mean)).sum(-1)
+        return (softmax(self._all_logits()) * self._with_atoms(self._parts().mean)).sum(-1)
 
     @property
     def mode(self) -> Tensor:
         """The mode of the heaviest part or atom. Heights cannot decide it: a mass and a density do not compare."""
-        weights = self._all_logits().softmax(-1)
+        weights = softmax(self._all_logits())
         return self._pick(self._parts().mode, weights, weights.argmax(-1, keepdim=True))
 
     @property
     def std(self) -> Tensor:
-        parts, weights = self._parts(), self._all_logits().softmax(-1)
+        parts, weights = self._parts(), softmax(self._all_logits())
         means = self._with_atoms(parts.mean)
         between = weights * (means - (weights * means).sum(-1, keepdim=True)).square()
         within = weights[..., : parts.width] * parts.std.square()
         return spread(between.sum(-1) + within.sum(-1))
 
     def rsample(self, generator: torch.Generator | None = None) -> Tensor:
-        weights = self._all_logits().softmax(-1)
+        weights = softmax(self._all_logits())
         return self._pick(self._parts().rsample(generator), weights, draw_index(weights, generator))
 
     def column_log_prob(self, x: Tensor) -> Tensor:
@@ -79,11 +80,11 @@ class Mixture(Distribution):
             # Beside an atom's mass a density counts for nothing, whereas a censored tail's mass adds to it.
             terms = terms.masked_fill(between.any(-1, keepdim=True), -math.inf)
             terms = torch.cat((terms, hit.to(terms.dtype).log().expand(*terms.shape[:-1], -1)), -1)
-        return (self._all_logits().log_softmax(-1) + terms).logsumexp(-1)
+        return (log_softmax(self._all_logits()) + terms).logsumexp(-1)
 
     def entropy(self) -> Tensor:
         """Exact for the masses. The density's share has no closed form, and is integrated numerically."""
-        parts, log_weights = self._parts(), self._all_logits().log_softmax(-1)
+        parts, log_weights = self._parts(), log_softmax(self._all_logits())
         low, high = parts.standard_bounds()
         smooth = self._density_entropy(log_weights[..., : parts.width], low, high)
         return (smooth + self._mass_entropy(log_weights.exp(), low, high)).sum(-1)

@@ -20,8 +20,6 @@ FAR = 1e6
 REACH = 8.0
 """Standard deviations beyond which moments see no mass."""
 
-ASYMPTOTE = 30.0
-
 
 class Bounds(NamedTuple):
     """Each column's limits, [W], infinite where none is declared."""
@@ -45,17 +43,22 @@ def standard_cdf(z: Tensor) -> Tensor:
 
 
 def standard_log_cdf(z: Tensor) -> Tensor:
-    """`log_ndtr`, continued by its asymptote -z²/2 - log(-z), because its own gradient overflows in the far tail."""
-    near = z.clamp(min=-ASYMPTOTE)
+    """Beyond REACH it follows the asymptote -z²/2 - log(-z), to within 0.015.
+
+    `torch.special.log_ndtr` is several times slower, and its gradient overflows in the far tail.
+    """
+    near = z.clamp(min=-REACH)
     beyond = near - z
-    return torch.special.log_ndtr(near) - beyond * (0.5 * beyond + ASYMPTOTE) - torch.log1p(beyond / ASYMPTOTE)
+    return standard_cdf(near).log() - beyond * (0.5 * beyond + REACH) - torch.log1p(beyond / REACH)
 
 
 class Normal(Distribution):
     """`loc` and `scale`, [..., W], describe the variable before it is clamped to the bounds."""
 
     def __init__(self, loc: Tensor, scale: Tensor, bounds: Bounds | None = None) -> None:
-        self.loc, self.scale = (loc, scale) if loc.shape == scale.shape else torch.broadcast_tensors(loc, scale)
+        if loc.shape != scale.shape:
+            loc, scale = torch.broadcast_tensors(loc, scale)
+        self.loc, self.scale = loc, scale
         self.bounds = bounds
 
     @property
