@@ -8,7 +8,7 @@ import numpy as np
 
 from revive.task.graph import Stack
 
-_HASHED_ROWS = 65536
+_BLOCK_ROWS = 65_536
 
 
 @dataclass(frozen=True)
@@ -38,20 +38,24 @@ class Logs:
     def begins(self) -> np.ndarray:
         return np.concatenate([[0], self.ends[:-1]]).astype(np.int64)
 
+    def blocks(self) -> list[slice]:
+        """All rows in pieces, so that working copies stay small."""
+        return [slice(begin, begin + _BLOCK_ROWS) for begin in range(0, self.rows, _BLOCK_ROWS)]
+
     def fingerprint(self) -> str:
         """A hash of the numbers and borders. File names, memory layout and the order of variables play no part."""
         digest = hashlib.sha256(self.ends.astype("<i8").tobytes() + self.terminal.astype("u1").tobytes())
         for name, array in sorted(self.values.items()):
             digest.update(repr((name, array.shape)).encode())
-            for begin in range(0, len(array), _HASHED_ROWS):
-                block = array[begin : begin + _HASHED_ROWS]
+            for block in (array[rows] for rows in self.blocks()):
                 digest.update(np.where(np.isnan(block), np.nan, block).astype("<f8").tobytes())  # one NaN pattern
         return digest.hexdigest()
 
-    def following(self, name: str) -> np.ndarray:
-        """The variable one row later, [N, W]. NaN on each trajectory's last row."""
-        later = np.roll(self.values[name], -1, axis=0)
-        later[self.ends - 1] = np.nan
+    def following(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        """The variable one row after `rows`, [rows, W]. NaN on each trajectory's last row."""
+        after = np.arange(*rows.indices(self.rows)) + 1
+        later = self.values[name].take(after, axis=0, mode="clip")
+        later[self.ends[np.searchsorted(self.ends, after)] == after] = np.nan
         return later
 
     def stacked(self, stack: Stack, rows: slice = slice(None)) -> np.ndarray:
