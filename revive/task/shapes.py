@@ -18,9 +18,9 @@ class Section(BaseModel):
 class NetworkShape(Section):
     backbone: BackboneName = "mlp"
     """The kind of network."""
-    width: int = Field(128, ge=1, le=8192)
+    width: int = Field(default=128, ge=1, le=8192)
     """Units in each layer."""
-    depth: int = Field(2, ge=1, le=64)
+    depth: int = Field(default=2, ge=1, le=64)
     """Hidden layers, residual or attention blocks, or recurrent layers."""
     activation: ActivationName = "swish"
     """The hidden layers' activation."""

@@ -1,0 +1,120 @@
+"""The one-step losses of cloning, for the groups of nodes that learn together."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from revive.data.rows import Rows
+from revive.errors import ReviveError
+from revive.learn.phase import Context
+from revive.learn.team import Team
+from revive.learn.user_graph import member_graphs
+from revive.learn.user_loss import user_loss
+from revive.model.head import SPREAD_FLOOR, Forecast
+from revive.model.simulator import Simulator
+from revive.task.graph import Task
+from revive.task.wiring import ancestors
+
+
+@dataclass(frozen=True)
+class Group:
+    """Logged nodes, with the hidden ones that only their losses can train. Most groups are a single node."""
+
+    logged: tuple[str, ...]
+    hidden: tuple[str, ...]
+    networks: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return "+".join(self.logged)
+
+
+def find_groups(task: Task, observed: Collection[str]) -> list[Group]:
+    through_hidden = {name: node.inputs for name, node in task.nodes.items() if name not in observed}
+    joined: list[set[str]] = []
+    for name in [name for name in task.nodes if name in observed]:
+        members = {name} | ancestors([name], through_hidden | {name: task.nodes[name].inputs}) & through_hidden.keys()
+        if learned := members.intersection(task.networks):
+            members = members.union(*(group for group in joined if group & learned))
+            joined = [group for group in joined if not group & learned] + [members]
+    for name in set(task.networks).difference(*joined):
+        raise ReviveError(
+            f"{task.path}: {name!r} has no data and feeds no node that has, so nothing can train it. "
+            "Add its array to the data, or remove the node."
+        )
+    return [
+        Group(
+            logged=tuple(name for name in task.nodes if name in group and name in observed),
+            hidden=tuple(name for name in task.nodes if name in group and name not in observed),
+            networks=tuple(name for name in task.networks if name in group),
+        )
+        for group in joined
+    ]
+
+
+class OneStepLoss:
+    def __init__(self, simulator: Simulator, context: Context, group: Group) -> None:
+        self.simulator, self.context, self.group, self.team = simulator, context, group, context.team
+        self.nodes = [simulator.networks[name] for name in group.networks]
+        self.user_losses = {name: loss for name, loss in context.code.losses.items() if name in group.logged}
+        self._graphs = member_graphs(simulator) if self.user_losses else []
+        self._past = simulator.past_of(group.networks)
+        self._steps = context.settings.cloning.window if any(node.recurrent for node in self.nodes) else 1
+        batch = max(1, context.settings.cloning.batch // self._steps)
+        self._sampler = context.sampler(batch, self._steps, self._past, rollout=False)
+
+    def exam(self) -> Rows:
+        count = max(1, self.context.settings.cloning.judge_rows // self._steps)
+        return self.context.exam(count, self._steps, self._past, rollout=False)
+
+    def on_fresh_batch(self) -> Tensor:
+        return self(self._sampler.draw(), fitting=True)
+
+    def __call__(self, rows: Rows, fitting: bool = False) -> Tensor:
+        """[M]. Summed over nodes and columns, and averaged over the rows that are known."""
+        rows = self.simulator.fill(rows, self.group.hidden)
+        return torch.stack([self._of_node(name, rows, fitting) for name in self.group.logged]).sum(0)
+
+    def errors(self, rows: Rows) -> dict[str, tuple[Tensor, Tensor]]:
+        """For each logged node, the error of its best prediction and where that is known, both [M, T, B, W]."""
+        rows = self.simulator.fill(rows, self.group.hidden)
+        return {name: self._error(name, rows) for name in self.group.logged}
+
+    def usable(self, name: str, window: Rows) -> Tensor:
+        """[M, T, B, W]. The cells of a node that are known along with all of its inputs."""
+        return window.known[name] & window.complete(self.simulator.task.nodes[name].inputs)[..., None]
+
+    def _error(self, name: str, rows: Rows) -> tuple[Tensor, Tensor]:
+        simulator, window = self.simulator, rows.window
+        if name in simulator.networks:
+            prediction = simulator.networks[name].read(rows).distribution.mean
+        else:
+            prediction = simulator.fill(window, [name]).values[name]
+        return prediction - window.values[name], self.usable(name, window)
+
+    def _of_node(self, name: str, rows: Rows, fitting: bool) -> Tensor:
+        if name not in self.simulator.networks:
+            return log_error(*self._error(name, rows), self.team).sum(-1)
+        forecast, window = self.simulator.networks[name].read(rows), rows.window
+        if name in self.user_losses:
+            return self.team.shared(user_loss(self.user_losses[name], name, forecast.distribution, window, self._graphs))
+        target, usable = window.values[name], self.usable(name, window)
+        kind = self.simulator.task.nodes[name].options.loss_type
+        if kind == "nll":
+            log_prob = forecast.fitting_log_prob(target) if fitting else forecast.distribution.column_log_prob(target)
+            return self.team.mean(-log_prob, forecast.head.by_column(usable)).sum(-1)
+        error = _mode(forecast) - target
+        return self.team.mean(error.abs() if kind == "mae" else error.square(), usable).sum(-1)
+
+
+def log_error(error: Tensor, known: Tensor, team: Team) -> Tensor:
+    """[M, W]. The log of the root mean square: a normal likelihood whose spread is the best for these errors."""
+    return 0.5 * (team.mean(error.square(), known) + SPREAD_FLOOR**2).log()
+
+
+def _mode(forecast: Forecast) -> Tensor:
+    """The mode, but a category's probabilities: the distance from a one-hot to a one-hot has no useful slope."""
+    distribution, first = forecast.distribution, forecast.head.first_numeric
+    return torch.cat([distribution.mean[..., :first], distribution.mode[..., first:]], -1) if first else distribution.mode

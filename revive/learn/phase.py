@@ -1,0 +1,113 @@
+"""What the loop needs from a phase of learning, and what a phase is given."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+from torch import Generator, Tensor, nn
+
+from revive.data.rows import Rows
+from revive.data.windows import Sampler, Side
+from revive.learn.optimiser import Optimiser
+from revive.learn.team import Team
+from revive.task.settings import Settings
+from revive.task.user_code import UserCode
+
+Metrics = dict[str, Tensor]
+"""Each value is [M], and the same on every worker."""
+
+Step = Callable[[], Metrics]
+"""Work that never waits for the host. It draws its own batch, so it can be captured and replayed as it is."""
+
+
+def eager(name: str, step: Step) -> Step:
+    return step
+
+
+@dataclass(frozen=True)
+class Context:
+    settings: Settings
+    code: UserCode
+    training: Side
+    held_out: Side
+    draws: Generator
+    """Chooses windows. It has the same seed on every worker."""
+    noise: Generator
+    """Samples nodes. Each worker has its own seed."""
+    weights: Generator
+    """On the CPU, for the first weights of the networks that a phase adds."""
+    team: Team = field(default_factory=Team)
+    accelerate: Callable[[str, Step], Step] = eager
+
+    @property
+    def device(self) -> torch.device:
+        return self.training.table.device
+
+    def sampler(self, batch: int, steps: int, past: int, rollout: bool) -> Sampler:
+        """Training windows."""
+        share, forget = (self.team.rank, self.team.size), self.settings.model.forget
+        return Sampler(
+            self.training, self.draws, batch=batch, steps=steps, past=past, rollout=rollout, forget=forget, share=share
+        )
+
+    def exam(self, count: int, steps: int, past: int, rollout: bool) -> Rows:
+        """This worker's share of evenly spaced held-out windows. Some come without history, as in training."""
+        starts = self.held_out.spread_out(count, steps, rollout)
+        places = torch.arange(-(-starts.shape[1] // self.team.size), device=self.device)
+        places = (places * self.team.size + self.team.rank) % starts.shape[1]
+        forgetful = (places * 0.618034 + 0.5) % 1 < self.settings.model.forget / 2  # spread evenly, with no period
+        return self.held_out.windows(starts[:, places], steps, past, (past * ~forgetful)[None])
+
+    def optimiser(
+        self, modules: Iterable[nn.Module], rate: float, clip: float, weight_decay: float = 0.0, momentum: float = 0.9
+    ) -> Optimiser:
+        return Optimiser(modules, rate, clip, weight_decay, (momentum, 0.99), self.team.average)
+
+
+class Phase(nn.Module):
+    """Everything that a phase changes is in its state dict, so a checkpoint of that resumes it exactly."""
+
+    name: str
+    steps: int
+    logs_every_step = False
+
+    def advance(self, step: int) -> Metrics:
+        """Takes this step. Steps count from 1."""
+        raise NotImplementedError
+
+    def judges(self, step: int) -> bool:
+        """Whether to judge after this step. The loop also does so before the first and after the last."""
+        raise NotImplementedError
+
+    def judge(self, step: int, last: bool) -> Metrics:
+        """Evaluates on held-out rows and notes the best weights. `held_out` is the figure to minimise."""
+        raise NotImplementedError
+
+    def stop_reason(self) -> str | None:
+        """Why the phase should end before its last step."""
+        return None
+
+    def finish(self) -> list[str]:
+        """Puts the best weights in place, and returns any warnings for the user."""
+        raise NotImplementedError
+
+
+def cosine_rate(peak: float, step: int, steps: int) -> float:
+    """Rises over the first fiftieth of the steps, and falls to a hundredth of the peak."""
+    rise = min(1.0, 50 * step / steps)
+    return peak * rise * (0.01 + 0.99 * (1 + math.cos(math.pi * (step - 1) / steps)) / 2)
+
+
+@contextmanager
+def batch_statistics(modules: Iterable[nn.Module]) -> Iterator[None]:
+    """Batch norms learn only in their own network's steps on logged rows. Elsewhere they use running averages."""
+    norms = [norm for module in modules for norm in module.modules() if hasattr(norm, "running_mean")]
+    for norm in norms:
+        norm.training = True
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.training = False

@@ -1,0 +1,102 @@
+"""Which weights of the adversarial phase are kept."""
+
+import torch
+from torch import Tensor, nn
+
+from revive.data.rows import Rows
+from revive.learn.phase import Context, Metrics
+from revive.learn.snapshots import Best
+from revive.learn.view import View
+from revive.model.simulator import Simulator, pick_point, pick_sample
+
+DIRECTIONS = 64
+_ERROR_POWER = 4  # so a tenth less distance is worth about 2.5% more error
+
+
+class Exam:
+    """Fixed held-out windows, fixed noise and fixed directions, so that two sets of weights meet the same test.
+
+    Rollouts here are closed loops. Replaying logged actions would reward a model that reads the future from them.
+    """
+
+    def __init__(self, simulator: Simulator, context: Context, view: View, windows: int) -> None:
+        self.simulator, self.view, self.team = simulator, view, context.team
+        self.measure = context.settings.selection.measure
+        self.rows = context.exam(windows, context.settings.selection.horizon, simulator.past, rollout=True)
+        directions = torch.randn(view.inputs.width, DIRECTIONS, generator=context.weights)
+        self._directions = (directions / directions.norm(dim=0)).to(context.device)
+        self._noise, self._seed = context.noise, int(torch.randint(2**31, (), generator=context.weights))
+        self._take = context.accelerate("evaluation", self._figures)
+
+    def __call__(self) -> Metrics:
+        """Every measure that the chosen one needs, and that one as `score`."""
+        self._noise.manual_seed(self._seed + self.team.rank)
+        return self._take()
+
+    @torch.no_grad()
+    def _figures(self) -> Metrics:
+        figures = {}
+        if self.measure in ("balanced", "mae", "mse"):
+            figures |= self._errors()
+        if self.measure in ("balanced", "wdist"):
+            figures["wdist"] = self._distance()
+        if self.measure == "nll":
+            figures["nll"] = self._nll()
+        if self.measure != "balanced":
+            return figures | {"score": figures[self.measure]}
+        return figures | {"score": figures["wdist"] ** (1 / _ERROR_POWER) * figures["mse"].sqrt()}
+
+    def _errors(self) -> Metrics:
+        simulated, logged = self.simulator.free_run(self.rows, pick_point), self.rows.window
+        names = self.simulator.metric_nodes
+        error = torch.cat([simulated[name] - logged.values[name] for name in names], -1)
+        known = torch.cat([logged.known[name] for name in names], -1)
+        return {"mae": self.team.mean(error.abs(), known).mean(-1), "mse": self.team.mean(error**2, known).mean(-1)}
+
+    def _distance(self) -> Tensor:
+        simulated, logged = self.simulator.free_run(self.rows, pick_sample(self._noise)), self.rows.window
+        known, gathered = self.view.known(logged), self.team.gathered
+        made, real = (gathered(self.view(values, known)).flatten(1, 2) for values in (simulated, logged.values))
+        return sliced_distance(made, real, gathered(logged.valid).flatten(1) > 0.5, self._directions)
+
+    def _nll(self) -> Tensor:
+        simulator = self.simulator
+        rows: Rows = simulator.fill(self.rows, simulator.hidden)
+        window, total = rows.window, torch.zeros(simulator.members, device=simulator.device)
+        for name in [name for name in simulator.networks if name in simulator.observed]:
+            forecast = simulator.networks[name].read(rows)
+            known = window.known[name] & window.complete(simulator.task.nodes[name].inputs)[..., None]
+            log_prob = forecast.distribution.column_log_prob(window.values[name])
+            total = total - self.team.mean(log_prob, forecast.head.by_column(known)).sum(-1)
+        return total
+
+
+def sliced_distance(first: Tensor, second: Tensor, valid: Tensor, directions: Tensor) -> Tensor:
+    """[M]. The mean 1-Wasserstein distance along the directions between two sets of rows, [M, N, F]."""
+    # Rows that are not valid sort to the end on both sides, where they cancel.
+    one, other = (torch.where(valid[:, None], (rows @ directions).mT, 1e30).sort(-1).values for rows in (first, second))
+    return (one - other).abs().sum(-1).mean(-1) / valid.sum(1).clamp(min=1)
+
+
+class Selection(nn.Module):
+    """The best weights by the cheap exam challenge the champion in the full one. The first champion is the clone."""
+
+    def __init__(self, simulator: Simulator, context: Context, view: View) -> None:
+        super().__init__()
+        settings = context.settings.selection
+        self._quick = Exam(simulator, context, view, settings.quick_windows)
+        self._full = Exam(simulator, context, view, settings.full_windows)
+        self.challenger, self.champion = Best([simulator]), Best([simulator])
+
+    def quick(self, step: int) -> Metrics:
+        figures = self._quick()
+        self.challenger.offer(figures["score"], step)
+        return {"held_out": figures["score"]} | {f"quick/{k}": v for k, v in figures.items() if k != "score"}
+
+    def full(self) -> Metrics:
+        with self.challenger.in_place():
+            figures = self._full()
+            self.champion.offer(figures["score"], self.challenger.step)
+        self.challenger.score.fill_(torch.inf)
+        kept = {"best/score": self.champion.score.clone(), "best/round": self.champion.step.clone()}
+        return {f"full/{name}": figure for name, figure in figures.items()} | kept

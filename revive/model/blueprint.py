@@ -1,0 +1,40 @@
+"""What the logs decided about a simulator's structure. With the task and the settings, it is enough to rebuild one."""
+
+from revive.task.graph import Task
+from revive.task.settings import Settings
+from revive.task.shapes import NetworkShape, Section
+
+
+class NodePlan(Section):
+    lags: int = 0
+    """Earlier rows that the node reads."""
+    latent: int = 0
+    """The width of a learned state that it carries."""
+    degree: int = 1
+    """The highest degree of the products of inputs in its least-squares map."""
+    product_lags: int = 0
+    """Earlier rows that take part in those products."""
+    ridge: float = 1e-8
+    """The penalty on that map's weights, for each row."""
+    parts: int = 1
+    """Normal parts in the noise of each continuous column."""
+    atoms: tuple[tuple[float, ...], ...] = ()
+    """For each continuous column, the normalised values that have a probability of their own."""
+
+
+class Blueprint(Section):
+    observed: tuple[str, ...]
+    """The variables that the logs hold. All others are hidden."""
+    nodes: dict[str, NodePlan]
+
+
+def shape_of(task: Task, name: str, settings: Settings) -> NetworkShape:
+    """A node's network: that of the settings for its role, with the task file's changes."""
+    shape = settings.transition if is_plant(task, name) else settings.policy
+    return NetworkShape(**shape.model_dump() | task.nodes[name].options.shape)
+
+
+def is_plant(task: Task, name: str) -> bool:
+    """Whether a node gives a state's next value or its change, as against a controller's action or a reading."""
+    sums = [node for node in task.nodes.values() if node.kind == "sum"]
+    return task.base(name) != name or any(name in node.inputs for node in sums)

@@ -1,0 +1,132 @@
+"""Nodes that are computed, not learned: expert functions, `x + delta_x`, and stacks of frames."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from revive.data.rows import Values
+from revive.data.scaling import Scale, TensorScale, frame_order
+from revive.errors import ReviveError
+from revive.model.head import declared_bounds
+from revive.task.graph import Node, Stack
+from revive.task.user_code import Expert
+
+
+class FunctionNode(nn.Module):
+    faults: Tensor
+
+    def __init__(self, node: Node, expert: Expert, scaling: Mapping[str, Scale]) -> None:
+        super().__init__()
+        self.name, self.inputs, self.expert = node.name, node.inputs, expert
+        self.columns = len(scaling[node.name].columns)
+        self.input_scales = nn.ModuleList(TensorScale(scaling[name]) for name in node.inputs)
+        self.output_scale = TensorScale(scaling[node.name])
+        # Counted here and raised between steps, because a step may not wait for the host.
+        self.register_buffer("faults", torch.zeros((), dtype=torch.long), persistent=False)
+
+    def forward(self, values: Values, counts: Tensor | None = None) -> Tensor:
+        """`counts`, [M, T, B, 1], is false for rows whose inputs are only fillers."""
+        first = values[self.inputs[0]]
+        scales = zip(self.inputs, self.input_scales, strict=True)
+        raw = {name: scale.decode(values[name].flatten(0, -2)) for name, scale in scales}  # type: ignore[operator]
+        data = raw if self.expert.wants_torch else {name: value.detach().cpu().numpy() for name, value in raw.items()}
+        result = self._checked(self.expert(data), first)
+        finite = result.isfinite()
+        self.faults += (~finite if counts is None else ~finite & counts.flatten(0, -2)).sum()
+        return self.output_scale.encode(torch.where(finite, result, 0.0)).unflatten(0, first.shape[:-1])
+
+    def raise_faults(self) -> None:
+        if faults := int(self.faults):
+            self.faults.zero_()
+            raise ReviveError(
+                f"{self.expert.where} returned NaN or infinity for {faults} simulated value(s) of {self.name!r}. "
+                "Simulated inputs can lie outside the logged range: clamp them inside the function."
+            )
+
+    def _checked(self, result: object, like: Tensor) -> Tensor:
+        expected = (like.shape[:-1].numel(), self.columns)
+        shape = tuple(getattr(result, "shape", ()))
+        if shape != expected and (self.columns, shape) != (1, expected[:1]):
+            raise ReviveError(f"{self.expert.where} must return an array of shape {expected}, but gave {shape}.")
+        return torch.as_tensor(result, device=like.device).to(like.dtype).reshape(expected)
+
+
+class SumNode(nn.Module):
+    """The sum is taken in normalised units, where a large offset costs no precision."""
+
+    gain: Tensor
+    offset: Tensor
+    places: Tensor
+    low: Tensor
+    high: Tensor
+    steps: Tensor
+
+    def __init__(self, node: Node, state: str, scaling: Mapping[str, Scale]) -> None:
+        super().__init__()
+        self.inputs, self.state = node.inputs, state
+        self.delta = next(name for name in node.inputs if name != state)
+        slots = scaling[state].slots
+        by_position = {slot.position: slot for slot in scaling[self.delta].slots}
+        deltas = [by_position[slot.position] for slot in slots]
+        self.discrete = any(slot.column.kind == "discrete" for slot in slots)
+        constants = {
+            "gain": [delta.half / slot.half for slot, delta in zip(slots, deltas, strict=True)],
+            "offset": [delta.centre / slot.half for slot, delta in zip(slots, deltas, strict=True)],
+            "places": [delta.start for delta in deltas],
+            "low": [-1.0 if slot.column.num else declared_bounds(slot)[0] for slot in slots],
+            "high": [1.0 if slot.column.num else declared_bounds(slot)[1] for slot in slots],
+            "steps": [((slot.column.num or 1) - 1) / 2 for slot in slots],
+        }
+        for name, constant in constants.items():
+            self.register_buffer(name, torch.tensor(constant), persistent=False)
+
+    def forward(self, values: Values) -> Tensor:
+        change = torch.addcmul(self.offset, values[self.delta][..., self.places], self.gain)
+        total = (values[self.state] + change).clamp(self.low, self.high)
+        if not self.discrete:
+            return total
+        on_grid = ((total + 1) * self.steps).round() / self.steps.clamp(min=0.5) - 1
+        return total + ((on_grid - total) * (self.steps > 0)).detach()
+
+
+class Stacker(nn.Module):
+    """Moves frames through `ts_x`, whose normalised columns are regrouped by kind."""
+
+    order: Tensor
+    later_frames: Tensor
+
+    def __init__(self, stack: Stack, scaling: Mapping[str, Scale]) -> None:
+        super().__init__()
+        self.stack, self.frame = stack, scaling[stack.source].width
+        self.register_buffer("order", torch.tensor(frame_order(scaling[stack.name], scaling[stack.source])), False)
+        self.register_buffer("later_frames", self.order.argsort()[self.frame :], False)
+
+    def push(self, stacked: Tensor, frame: Tensor) -> Tensor:
+        """Drops the oldest frame and appends this one."""
+        return torch.cat([stacked[..., self.later_frames], frame], -1)[..., self.order]
+
+    def before(self, stacked: Tensor, known: Tensor) -> Tensor:
+        """From a row's stack to the frames before that row."""
+        if self.stack.delay:
+            return stacked
+        frames = torch.where(known, stacked, torch.nan)[..., self.order.argsort()]
+        return torch.cat([frames[..., : self.frame], frames[..., : -self.frame]], -1)[..., self.order]
+
+    def current(self, before: Tensor, values: Values) -> Tensor:
+        return before if self.stack.delay else self.after(before, values)
+
+    def after(self, before: Tensor, values: Values) -> Tensor:
+        frame = values[self.stack.source]
+        pushed = self.push(before, frame)
+        return torch.where(pushed.isnan(), frame.tile(self.stack.frames)[..., self.order], pushed)
+
+
+class ShiftNode(nn.Module):
+    def __init__(self, node: Node, stacker: Stacker) -> None:
+        super().__init__()
+        self.inputs, self.stacker = node.inputs, stacker
+        self.frame = next(name for name in node.inputs if name != stacker.stack.name)
+
+    def forward(self, values: Values) -> Tensor:
+        return self.stacker.push(values[self.stacker.stack.name], values[self.frame])

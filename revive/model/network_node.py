@@ -1,0 +1,109 @@
+"""A learned node: its state if it is a transition, plus a least-squares map, plus a network for what is left."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from revive.data.rows import Rows, Values
+from revive.data.scaling import Scale
+from revive.model.backbones import build_backbone
+from revive.model.blueprint import NodePlan, is_plant
+from revive.model.features import Features, Lagged
+from revive.model.head import Forecast, Head
+from revive.model.layers import Linear
+from revive.model.linear_map import LinearMap
+from revive.task.graph import Task
+from revive.task.shapes import NetworkShape
+
+
+class NodeMemory(NamedTuple):
+    lagged: Lagged | None = None
+    latent: Tensor | None = None
+    recurrent: Tensor | None = None
+    steps: int = 0
+    """Steps simulated since the history."""
+
+
+class NetworkNode(nn.Module):
+    def __init__(
+        self,
+        task: Task,
+        name: str,
+        scaling: Mapping[str, Scale],
+        plan: NodePlan,
+        shape: NetworkShape,
+        members: int,
+        generator: Generator,
+    ) -> None:
+        super().__init__()
+        self.name, self.plan, self.inputs = name, plan, task.nodes[name].inputs
+        self.state = task.base(name) if task.base(name) in self.inputs else None
+        self.features = Features(members, self.inputs, None if is_plant(task, name) else name, plan.lags, scaling)
+        self.head = Head(members, scaling[name], plan)
+        self.linear_map = LinearMap(members, self.features, plan, self.head.numeric)
+        self.filter = None
+        if plan.latent:
+            cell = NetworkShape(backbone="gru", width=plan.latent, depth=1)
+            self.filter = build_backbone(cell, members, self.features.tokens(0), plan.latent, generator)
+        tokens = self.features.tokens(extra=2 * bool(plan.lags) + plan.latent)
+        self.backbone = build_backbone(shape, members, tokens, self.head.outputs, generator, zero_output=True)
+        self.skip = Linear(members, tokens.width, self.head.outputs, generator, zero=True, bias=False)
+
+    @property
+    def recurrent(self) -> bool:
+        return self.filter is not None or self.backbone.recurrent
+
+    def forward(self, values: Values, memory: NodeMemory) -> tuple[Forecast, NodeMemory]:
+        """One step. Pass the memory through `remember` once the node's output has been chosen."""
+        return self._forecast(values, memory, None)
+
+    def remember(self, values: Values, memory: NodeMemory) -> NodeMemory:
+        if memory.lagged is None:
+            return memory
+        lagged = self.features.shifted(memory.lagged, values, full=memory.steps + 1 >= self.plan.lags)
+        return memory._replace(lagged=lagged, steps=memory.steps + 1)
+
+    def read(self, rows: Rows) -> Forecast:
+        """The forecast for each row of the window, given the rows before it."""
+        total = rows.valid.shape[1]
+        lagged = self.features.lagged(rows, rows.past, total) if self.plan.lags else None
+        memory = self._run_over(rows.history) if self.recurrent and rows.past else NodeMemory()
+        window = rows.window
+        known = window.complete(self.inputs) if self.recurrent else window.valid
+        return self._forecast(window.values, memory._replace(lagged=lagged), known)[0]
+
+    def recall(self, history: Rows) -> NodeMemory:
+        """The memory with which a rollout starts after these rows."""
+        total = history.valid.shape[1]
+        memory = self._run_over(history) if self.recurrent and total else NodeMemory()
+        return memory._replace(lagged=self.features.lagged(history, total, total + 1) if self.plan.lags else None)
+
+    def base(self, values: Values) -> Tensor | float:
+        """What the node's numeric columns are predicted as a change from."""
+        if self.state is None:
+            return 0.0
+        first = self.head.first_numeric
+        return values[self.state][..., first:] if first else values[self.state]
+
+    def _run_over(self, history: Rows) -> NodeMemory:
+        lagged = self.features.lagged(history, 0, history.valid.shape[1]) if self.plan.lags else None
+        return self._forecast(history.values, NodeMemory(lagged), history.complete(self.inputs))[1]
+
+    def _forecast(self, values: Values, memory: NodeMemory, known: Tensor | None) -> tuple[Forecast, NodeMemory]:
+        features = self.features.current(values)
+        lagged, latent, extra = memory.lagged, memory.latent, []
+        if lagged is not None:
+            features = torch.cat([features, lagged.frames], -1)
+            extra += [1 - lagged.depth / self.plan.lags, lagged.depth == 0]
+        if self.filter is not None:
+            filtered, latent = self.filter(features, latent, known)
+            extra.append(filtered)
+        seen = torch.cat([features, *extra], -1) if extra else features
+        outputs, recurrent = self.backbone(seen, memory.recurrent, known)
+        centre, residual = self.linear_map(features, lagged)
+        if self.state is not None:
+            centre = centre + self.base(values)
+        forecast = self.head(outputs + self.skip(seen), centre, residual)
+        return forecast, NodeMemory(lagged, latent, recurrent, memory.steps)

@@ -1,0 +1,198 @@
+"""The graph as one module, with the one rollout that everything shares."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Generator, Tensor, nn
+
+from revive.data.rows import Rows, Values
+from revive.data.scaling import Scale
+from revive.model.blueprint import Blueprint, is_plant, shape_of
+from revive.model.fixed_nodes import FunctionNode, ShiftNode, Stacker, SumNode
+from revive.model.head import Forecast
+from revive.model.network_node import NetworkNode, NodeMemory
+from revive.model.safety_clamp import SafetyClamp
+from revive.task.graph import Node, Task
+from revive.task.settings import Settings
+from revive.task.user_code import Expert
+
+Pick = Callable[[str, Forecast], Tensor]
+"""Chooses a named node's value from its forecast."""
+
+
+def pick_point(name: str, forecast: Forecast) -> Tensor:
+    return forecast.point
+
+
+def pick_mode(name: str, forecast: Forecast) -> Tensor:
+    return forecast.distribution.mode
+
+
+def pick_sample(generator: Generator | None) -> Pick:
+    """Reparameterised samples, which pass gradients wherever those are recorded."""
+    return lambda name, forecast: forecast.distribution.rsample(generator)
+
+
+class State(NamedTuple):
+    """All that one step hands to the next."""
+
+    values: Values
+    """Each state variable, [M, 1, B, W]."""
+    memory: dict[str, NodeMemory]
+    frames: Values
+    """For each stack that rollouts rebuild, its source's rows before this step. NaN stands for the first to come."""
+
+
+class Simulator(nn.Module):
+    def __init__(
+        self,
+        task: Task,
+        scaling: Mapping[str, Scale],
+        blueprint: Blueprint,
+        settings: Settings,
+        experts: Mapping[str, Expert],
+        generator: Generator,
+    ) -> None:
+        super().__init__()
+        self.task, self.scaling, self.blueprint, self.settings = task, dict(scaling), blueprint, settings
+        self.members, self.observed = settings.model.members, frozenset(blueprint.observed)
+        self.stackers = {name: Stacker(stack, scaling) for name, stack in task.stacks.items()}
+        self.nodes = {name: self._build(node, experts, generator) for name, node in task.nodes.items()}
+        self.networks = {name: node for name, node in self.nodes.items() if isinstance(node, NetworkNode)}
+        self.hidden = tuple(name for name in task.nodes if name not in self.observed)
+        self.clamps = {
+            name: SafetyClamp(scaling[name], settings.model.clamp)
+            for name, node in task.nodes.items()
+            if name in self.observed and node.kind != "shift" and (name in self.networks or task.base(name) != name)
+        }
+        # Registered by position, because a user's names need not be valid attribute names.
+        self.parts = nn.ModuleList([*self.nodes.values(), *self.clamps.values(), *self.stackers.values()])
+        self._rebuilt = {name: stacker for name, stacker in self.stackers.items() if not stacker.stack.carried}
+        self.eval()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    @property
+    def past(self) -> int:
+        """How many rows of history a training window needs."""
+        return self.past_of(self.networks)
+
+    def past_of(self, names: Collection[str]) -> int:
+        nodes = [self.networks[name] for name in names]
+        return max(max(node.plan.lags, self.settings.model.history * node.recurrent) for node in nodes)
+
+    @property
+    def metric_nodes(self) -> tuple[str, ...]:
+        """The nodes whose error counts. If all learned nodes are hidden, it is the functions that they feed."""
+        logged = tuple(name for name in self.task.nodes if name in self.observed)
+        return tuple(name for name in self.task.metric_nodes if name in logged) or logged
+
+    @property
+    def controllers(self) -> tuple[str, ...]:
+        """The learned nodes that a replay takes from the log: all that are logged and are not the plant's response."""
+        return tuple(name for name in self.networks if name in self.observed and not is_plant(self.task, name))
+
+    @property
+    def transitions(self) -> tuple[str, ...]:
+        """Each `next_x`, but for those that only shift a stack."""
+        nodes = self.task.nodes
+        return tuple(name for name in nodes if self.task.base(name) != name and nodes[name].kind != "shift")
+
+    def begin(self, rows: Rows) -> State:
+        """The state at a window's first row, with the memory of the rows before it."""
+        rows = self.fill(rows.map(lambda tensor: tensor[:, : rows.past + 1]), self.hidden)
+        history = rows.history
+        first = slice(rows.past, rows.past + 1)
+        frames = {
+            name: stacker.before(rows.values[name][:, first], rows.known[name][:, first])
+            for name, stacker in self._rebuilt.items()
+        }
+        memory = {name: node.recall(history) for name, node in self.networks.items()}
+        return State({name: rows.values[name][:, first] for name in self.task.states}, memory, frames)
+
+    def step(self, state: State, given: Values, pick: Pick) -> tuple[Values, State]:
+        """Every variable of one step, and the next state. `given` holds the externals and any imposed nodes."""
+        values, memory = state.values | given, dict(state.memory)
+        for name, node in self.nodes.items():
+            for stack in self._rebuilt.keys() & self.task.nodes[name].inputs - values.keys():
+                values[stack] = self._rebuilt[stack].current(state.frames[stack], values)
+            if name in given:
+                continue
+            if isinstance(node, NetworkNode):
+                forecast, memory[name] = node(values, memory[name])
+                value = pick(name, forecast) if name in self.observed else forecast.point
+            else:
+                value = node(values)
+            values[name] = self.clamps[name](value) if name in self.clamps else value
+            if isinstance(node, NetworkNode):
+                memory[name] = node.remember(values, memory[name])
+        frames = {name: stacker.after(state.frames[name], values) for name, stacker in self._rebuilt.items()}
+        return values, State({name: values[f"next_{name}"] for name in self.task.states}, memory, frames)
+
+    def rollout(self, state: State, given: Values, steps: int, pick: Pick) -> Values:
+        """Every variable over `steps` steps, [M, T, B, W]."""
+        by_step = {name: value.split(1, 1) for name, value in given.items()}
+        trace = []
+        for step in range(steps):
+            values, state = self.step(state, {name: value[step] for name, value in by_step.items()}, pick)
+            trace.append(values)
+        return {name: given[name] if name in given else torch.cat([row[name] for row in trace], 1) for name in trace[0]}
+
+    def free_run(self, rows: Rows, pick: Pick, imposed: Collection[str] = ()) -> Values:
+        """A rollout beside logged windows. It takes only their start, their externals and the `imposed` nodes."""
+        window = rows.window
+        given = {name: window.held(name) for name in (*self.task.externals, *imposed)}
+        return self.rollout(self.begin(rows), given, rows.steps, pick)
+
+    def fill(self, rows: Rows, names: Collection[str]) -> Rows:
+        """The rows with these nodes computed from their inputs in each row, as hidden nodes must be."""
+        if not names:
+            return rows
+        whole = Rows(dict(rows.values), dict(rows.known), rows.valid)
+        for name, node in self.nodes.items():
+            if name in names:
+                complete = whole.complete(self.task.nodes[name].inputs)[..., None]
+                whole.values[name] = complete.new_zeros(*complete.shape[:-1], self.scaling[name].width).float()
+                whole.known[name] = torch.zeros_like(whole.values[name], dtype=torch.bool)
+                if isinstance(node, NetworkNode):
+                    value = node.read(whole).point
+                else:
+                    value = node(whole.values, complete) if isinstance(node, FunctionNode) else node(whole.values)
+                whole.values[name], whole.known[name] = value * complete, complete.expand_as(value)
+        return replace(whole, past=rows.past)
+
+    def ended(self, values: Values) -> Tensor | None:
+        """[M, T, B]. True where a `done` variable ends the episode with this step."""
+        if "done" not in values:
+            return None
+        slot, done = self.scaling["done"].slots[0], values["done"]
+        if slot.column.kind == "category":
+            running = [place for place, value in enumerate(slot.column.values) if value == 0]
+            return done[..., running[0]] < 0.5 if running else torch.ones_like(done[..., 0], dtype=torch.bool)
+        return (slot.centre + slot.half * done[..., 0]).abs() > 0.5 * (max(abs(slot.low), abs(slot.high)) or 1.0)
+
+    def running(self, values: Values, valid: Tensor) -> Tensor:
+        """`valid`, without the steps after an episode has ended."""
+        ended = self.ended(values)
+        return valid if ended is None else valid & (ended.cumsum(1) == ended)
+
+    def raise_faults(self) -> None:
+        """Reports an expert function that has given a value which is not finite since the last call."""
+        for node in self.nodes.values():
+            if isinstance(node, FunctionNode):
+                node.raise_faults()
+
+    def _build(self, node: Node, experts: Mapping[str, Expert], generator: Generator) -> nn.Module:
+        task, name = self.task, node.name
+        if node.kind == "function":
+            return FunctionNode(node, experts[name], self.scaling)
+        if node.kind == "sum":
+            return SumNode(node, task.base(name), self.scaling)
+        if node.kind == "shift":
+            return ShiftNode(node, self.stackers[task.base(name)])
+        shape = shape_of(task, name, self.settings)
+        return NetworkNode(task, name, self.scaling, self.blueprint.nodes[name], shape, self.members, generator)
