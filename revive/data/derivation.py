@@ -165,7 +165,7 @@ class Derivation:
 
     def _complain(self, message: str) -> None:
         if self.strict:
-            raise ReviveError(message)
+            raise ReviveError(f"{message} To accept the logs as they are, set data.strict=false.")
         logger.warning(message)
 
 

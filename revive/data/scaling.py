@@ -95,7 +95,7 @@ class TensorScale(nn.Module):
     above: Tensor  # [width] a category's place is hot when above < raw <= up_to
     up_to: Tensor
     centre: Tensor  # [width]
-    half: Tensor
+    half_range: Tensor
     places: Tensor  # [W, P] each raw column is offset + the sum of gain * normalised[places]
     gain: Tensor
     offset: Tensor  # [W]
@@ -109,7 +109,7 @@ class TensorScale(nn.Module):
     def encode(self, raw: Tensor) -> Tensor:
         """Raw [..., W] to normalised [..., width]. A category takes its nearest value and has a gradient of zero."""
         cells = raw.index_select(-1, self.source)
-        numbers = (cells - self.centre.to(raw.dtype)) / self.half.to(raw.dtype)
+        numbers = (cells - self.centre.to(raw.dtype)) / self.half_range.to(raw.dtype)
         if not self.has_categories:
             return numbers
         hot = (cells > self.above) & (cells <= self.up_to)
@@ -291,7 +291,7 @@ def _encoding_tables(scale: Scale) -> dict[str, np.ndarray]:
         "above": above,
         "up_to": up_to,
         "centre": np.array([slot.centre for slot in owners]),
-        "half": np.array([slot.half for slot in owners]),
+        "half_range": np.array([slot.half for slot in owners]),
     }
 
 
