@@ -1,1 +1,25 @@
 """Learn a simulator of a real system from its logs."""
+
+from importlib import import_module
+from typing import Any
+
+from revive.errors import ReviveError
+
+__version__ = "0.1.0"
+_HOMES = {
+    "train": "training",
+    "load": "training",
+    "evaluate": "evaluating",
+    "optimize": "controlling",
+    "load_policy": "controlling",
+    "make_env": "controlling",
+}
+__all__ = ["ReviveError"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    """The functions are imported on first use, so that `revive --help` does not wait for torch."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'revive' has no attribute {name!r}")
+    return getattr(import_module(f"revive.api.{_HOMES[name]}"), name)

@@ -20,7 +20,9 @@ class Contest:
     rule: Rule | None
 
 
-def plan_contests(task: Task, observed: Collection[str], settings: AdversarialSettings, rule: Rule | None) -> list[Contest]:
+def plan_contests(
+    task: Task, observed: Collection[str], settings: AdversarialSettings, rule: Rule | None
+) -> list[Contest]:
     leaves = [name for name in task.columns if name not in task.nodes]
     inputs = settings.value.inputs
     value_inputs = _chosen("adversarial.value.inputs", leaves if inputs == "auto" else inputs, observed)

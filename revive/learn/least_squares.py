@@ -106,4 +106,6 @@ def _with_blanks(simulator: Simulator, rows: Rows) -> Rows:
     """Hidden variables as zeros, so that they get no weight."""
     like = rows.valid[..., None]
     known = {name: like.expand(-1, -1, -1, simulator.scaling[name].width) for name in simulator.hidden}
-    return Rows(rows.values | {name: 0.0 * mask for name, mask in known.items()}, rows.known | known, rows.valid, rows.past)
+    return Rows(
+        rows.values | {name: 0.0 * mask for name, mask in known.items()}, rows.known | known, rows.valid, rows.past
+    )

@@ -14,7 +14,9 @@ from revive.learn.view import View
 from revive.model.backbones import build_backbone
 
 
-def cross_entropy(logged_logit: Tensor, simulated_logit: Tensor, logged: Tensor, simulated: Tensor, team: Team) -> Tensor:
+def cross_entropy(
+    logged_logit: Tensor, simulated_logit: Tensor, logged: Tensor, simulated: Tensor, team: Team
+) -> Tensor:
     """[M]. The two sides are added, each averaged over its own valid rows, so chance is 2 log 2 = 1.386."""
     return team.mean(softplus(-logged_logit), logged) + team.mean(softplus(simulated_logit), simulated)
 

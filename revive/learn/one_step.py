@@ -99,7 +99,9 @@ class OneStepLoss:
             return log_error(*self._error(name, rows), self.team).sum(-1)
         forecast, window = self.simulator.networks[name].read(rows), rows.window
         if name in self.user_losses:
-            return self.team.shared(user_loss(self.user_losses[name], name, forecast.distribution, window, self._graphs))
+            return self.team.shared(
+                user_loss(self.user_losses[name], name, forecast.distribution, window, self._graphs)
+            )
         target, usable = window.values[name], self.usable(name, window)
         kind = self.simulator.task.nodes[name].options.loss_type
         if kind == "nll":
@@ -117,4 +119,6 @@ def log_error(error: Tensor, known: Tensor, team: Team) -> Tensor:
 def _mode(forecast: Forecast) -> Tensor:
     """The mode, but a category's probabilities: the distance from a one-hot to a one-hot has no useful slope."""
     distribution, first = forecast.distribution, forecast.head.first_numeric
-    return torch.cat([distribution.mean[..., :first], distribution.mode[..., first:]], -1) if first else distribution.mode
+    return (
+        torch.cat([distribution.mean[..., :first], distribution.mode[..., first:]], -1) if first else distribution.mode
+    )

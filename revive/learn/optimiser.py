@@ -33,6 +33,7 @@ class Optimiser(nn.Module):
     rate: Tensor
     steps: Tensor
     skipped: Tensor
+    failing: Tensor  # steps skipped in a row
     first_moment: Tensor
     second_moment: Tensor
     gradient: Tensor
@@ -61,6 +62,7 @@ class Optimiser(nn.Module):
         self.register_buffer("rate", like.new_full((), rate, dtype=torch.float32))
         self.register_buffer("steps", like.new_zeros(members, dtype=torch.float32))  # the fused kernel reads floats
         self.register_buffer("skipped", like.new_zeros(members, dtype=torch.int64))
+        self.register_buffer("failing", torch.zeros_like(self.skipped))
         self.register_buffer("first_moment", like.new_zeros(members, size))
         self.register_buffer("second_moment", like.new_zeros(members, size))
         self.register_buffer("gradient", like.new_zeros(members, size), persistent=False)
@@ -77,7 +79,9 @@ class Optimiser(nn.Module):
             self._gather(gradients, loss)
             norm = torch.linalg.vector_norm(self.gradient, dim=1)
             finite = norm < torch.inf
-            self.skipped.add_(~finite if active is None else active & ~finite)
+            failed = ~finite if active is None else active & ~finite
+            self.skipped.add_(failed)
+            self.failing.add_(1).mul_(failed)
             self._update(finite if active is None else active & finite, (norm / self.clip).clamp_(min=1))
         return norm
 

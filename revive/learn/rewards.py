@@ -1,5 +1,7 @@
 """The generator's reward, and returns from it."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from revive.data.rows import Rows, Values
 from revive.errors import ReviveError
 from revive.learn.matcher import Matcher
 from revive.learn.phase import Context
-from revive.learn.user_graph import Data, member_graphs
+from revive.learn.user_graph import Data, UserGraph, member_graphs
 from revive.model.simulator import Simulator
 from revive.task.user_code import Rule
 
@@ -26,21 +28,23 @@ class Reward:
             error, known = absolute_error(logged, simulated, self.metric_nodes)
             reward = reward + weight * team.standardised(-error, running & known) * known
         if self.rule:
-            ruled = self.of_rule(self.rule, simulated)
+            ruled = rule_reward(self.rule, simulated, self._graphs)
             reward = reward + self.rule.weight * (team.standardised(ruled, running) if self.rule.normalize else ruled)
         return torch.where(running, reward, 0.0)
 
-    def of_rule(self, rule: Rule, simulated: Values) -> Tensor:
-        rewards = []
-        for member, graph in enumerate(self._graphs):
-            data = Data({name: value[member].clone() for name, value in simulated.items()})
-            expected = (*next(iter(data.values())).shape[:2], 1)
-            reward = rule.function(data, graph)
-            if not isinstance(reward, Tensor) or reward.shape != expected:
-                got = list(reward.shape) if isinstance(reward, Tensor) else type(reward).__name__
-                raise ReviveError(f"{rule.where} must return a tensor of [T, B, 1] = {list(expected)}, but gave {got}.")
-            rewards.append(reward[..., 0].float())
-        return torch.stack(rewards)
+
+def rule_reward(rule: Rule, simulated: Values, graphs: Sequence[UserGraph]) -> Tensor:
+    """[M, T, B]. The rule is called once for each member, on copies that it may edit."""
+    rewards = []
+    for member, graph in enumerate(graphs):
+        data = Data({name: value[member].clone() for name, value in simulated.items()})
+        expected = (*next(iter(data.values())).shape[:2], 1)
+        reward = rule.function(data, graph)
+        if not isinstance(reward, Tensor) or reward.shape != expected:
+            got = list(reward.shape) if isinstance(reward, Tensor) else type(reward).__name__
+            raise ReviveError(f"{rule.where} must return a tensor of [T, B, 1] = {list(expected)}, but gave {got}.")
+        rewards.append(reward[..., 0].float())
+    return torch.stack(rewards)
 
 
 def absolute_error(logged: Rows, simulated: Values, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
@@ -50,7 +54,9 @@ def absolute_error(logged: Rows, simulated: Values, names: tuple[str, ...]) -> t
     return (error * known).sum(-1) / known.sum(-1).clamp(min=1), known.any(-1)
 
 
-def advantages(reward: Tensor, value: Tensor, running: Tensor, ended: Tensor | None, gamma: float, lam: float) -> Tensor:
+def advantages(
+    reward: Tensor, value: Tensor, running: Tensor, ended: Tensor | None, gamma: float, lam: float
+) -> Tensor:
     """Generalised advantage estimates, [M, T, B].
 
     After a step that ended its episode there is nothing more to earn. After a window that was only cut off there

@@ -54,7 +54,9 @@ class Features(nn.Module):
 
     def extent(self) -> Tensor:
         """[M, 1, 1, width]. The furthest that each feature is from zero in the training logs."""
-        low, high = (torch.cat(ends).to(self.gain.device) for ends in zip(*map(logged_range, self._scales), strict=True))
+        low, high = (
+            torch.cat(ends).to(self.gain.device) for ends in zip(*map(logged_range, self._scales), strict=True)
+        )
         frame = torch.maximum(high - self.centre, self.centre - low) * self.gain
         return torch.cat([frame[..., : self.now], *[frame] * self.lags], -1)
 

@@ -21,6 +21,9 @@ from revive.task.user_code import Expert
 Pick = Callable[[str, Forecast], Tensor]
 """Chooses a named node's value from its forecast."""
 
+Acting = Mapping[str, Callable[[Values], Tensor]]
+"""Controllers that stand in for nodes or externals. Each gets the step's values so far, and may keep its own state."""
+
 
 def pick_point(name: str, forecast: Forecast) -> Tensor:
     return forecast.point
@@ -114,13 +117,18 @@ class Simulator(nn.Module):
         memory = {name: node.recall(history) for name, node in self.networks.items()}
         return State({name: rows.values[name][:, first] for name in self.task.states}, memory, frames)
 
-    def step(self, state: State, given: Values, pick: Pick) -> tuple[Values, State]:
+    def step(self, state: State, given: Values, pick: Pick, acting: Acting | None = None) -> tuple[Values, State]:
         """Every variable of one step, and the next state. `given` holds the externals and any imposed nodes."""
-        values, memory = state.values | given, dict(state.memory)
+        values, memory, acting = state.values | given, dict(state.memory), acting or {}
+        for name in [name for name in self.task.externals if name in acting]:
+            values[name] = acting[name](values)
         for name, node in self.nodes.items():
             for stack in self._rebuilt.keys() & self.task.nodes[name].inputs - values.keys():
                 values[stack] = self._rebuilt[stack].current(state.frames[stack], values)
             if name in given:
+                continue
+            if name in acting:
+                values[name] = acting[name](values)
                 continue
             if isinstance(node, NetworkNode):
                 forecast, memory[name] = node(values, memory[name])
@@ -133,14 +141,14 @@ class Simulator(nn.Module):
         frames = {name: stacker.after(state.frames[name], values) for name, stacker in self._rebuilt.items()}
         return values, State({name: values[f"next_{name}"] for name in self.task.states}, memory, frames)
 
-    def rollout(self, state: State, given: Values, steps: int, pick: Pick) -> Values:
+    def rollout(self, state: State, given: Values, steps: int, pick: Pick, acting: Acting | None = None) -> Values:
         """Every variable over `steps` steps, [M, T, B, W]."""
         by_step = {name: value.split(1, 1) for name, value in given.items()}
         trace = []
         for step in range(steps):
-            values, state = self.step(state, {name: value[step] for name, value in by_step.items()}, pick)
+            values, state = self.step(state, {name: value[step] for name, value in by_step.items()}, pick, acting)
             trace.append(values)
-        return {name: given[name] if name in given else torch.cat([row[name] for row in trace], 1) for name in trace[0]}
+        return given | {name: torch.cat([row[name] for row in trace], 1) for name in trace[0] if name not in given}
 
     def free_run(self, rows: Rows, pick: Pick, imposed: Collection[str] = ()) -> Values:
         """A rollout beside logged windows. It takes only their start, their externals and the `imposed` nodes."""

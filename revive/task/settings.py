@@ -29,6 +29,10 @@ class ModelSettings(Section):
     """Earlier rows that a recurrent node reads before a training window."""
     forget: float = Field(default=0.2, ge=0, le=1)
     """The share of training windows whose history is cut short, so that nodes also learn to do without."""
+    mixture: int = Field(default=3, ge=1, le=16)
+    """Normal parts for a node whose held-out residuals are skewed, two-peaked or heavy-tailed. 1 switches this off."""
+    atoms: bool = True
+    """Give zero and the ends of a column's range a probability of their own, where rows pile up on them."""
     clamp: float = Field(default=3.0, ge=0)
     """Rollouts are clamped this many logged ranges outside the logged range."""
 

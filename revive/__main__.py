@@ -1,0 +1,5 @@
+import sys
+
+from revive.cli import main
+
+sys.exit(main())

@@ -1,0 +1,38 @@
+"""The `revive` command."""
+
+import argparse
+import pkgutil
+import sys
+import traceback
+from collections.abc import Sequence
+from importlib import import_module
+
+from loguru import logger
+
+import revive
+from revive.cli import commands
+from revive.errors import ReviveError, UserCodeError
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser("revive", description=revive.__doc__)
+    parser.add_argument("--version", action="version", version=revive.__version__)
+    subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for module in pkgutil.iter_modules(commands.__path__):
+        import_module(f"{commands.__name__}.{module.name}").add_to(subparsers)
+    options = parser.parse_args(arguments)
+    logger.remove()
+    # Looked up at each message, because a progress bar swaps the stream to keep its own line intact.
+    logger.add(lambda message: sys.stderr.write(message), level="INFO", format="{level}: {message}")
+    try:
+        options.execute(options)
+    except ReviveError as error:
+        if isinstance(error, UserCodeError) and error.__cause__:
+            traceback.print_exception(error.__cause__)
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        advice = " Repeat the command with --resume to go on." if "resume" in options else ""
+        print(f"Interrupted.{advice}", file=sys.stderr)
+        return 130
+    return 0

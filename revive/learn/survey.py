@@ -1,0 +1,160 @@
+"""Finds out from held-out rows what each node needs: earlier rows, products of inputs, a mixture, point masses.
+
+Every candidate is a least-squares fit on a subset of one set of terms, so all are solved from one Gram matrix a fold.
+"""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Generator, Tensor
+
+from revive.data.scaling import Scale
+from revive.data.windows import Side
+from revive.learn.least_squares import PRODUCT_REACH, lagged_features, solve, squared_errors
+from revive.learn.noise_survey import find_atoms, needs_mixture
+from revive.model.blueprint import Blueprint, NodePlan, is_plant
+from revive.model.features import Features
+from revive.model.head import SPREAD_FLOOR
+from revive.model.linear_map import LinearMap
+from revive.task.settings import Settings
+
+SURVEY_ROWS = 24_000  # over all folds
+MOST_FEATURES = 384
+MOST_PRODUCTS = 120
+LAG_GAIN = 0.03  # earlier rows must take this share off some column's error
+PRODUCT_GAIN = 0.5  # products may run away, so they must gain far more
+_RIDGES = (1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+_CURVES = 192
+
+
+@torch.no_grad()
+def survey(held_out: Side, scaling: Mapping[str, Scale], settings: Settings, generator: Generator) -> Blueprint:
+    table = held_out.table
+    starts = held_out.spread_out(SURVEY_ROWS // held_out.members, 1, rollout=False)
+    plans = {}
+    for name in table.task.networks:
+        node = table.task.nodes[name]
+        memory = node.options.memory
+        plan = NodePlan(lags=memory.lags, latent=memory.latent) if memory else NodePlan()
+        if table.observed.issuperset([name, *node.inputs]):
+            plan = _Survey(held_out, starts, name, scaling, settings, generator).choose(plan)
+        plans[name] = plan
+    return Blueprint(observed=tuple(sorted(table.observed)), nodes=plans)
+
+
+class _Survey:
+    def __init__(
+        self,
+        held_out: Side,
+        starts: Tensor,
+        name: str,
+        scaling: Mapping[str, Scale],
+        settings: Settings,
+        generator: Generator,
+    ) -> None:
+        task = held_out.table.task
+        self.name, self.scale, self.settings, self.node = name, scaling[name], settings.model, task.nodes[name]
+        self.state = task.base(name) if task.base(name) in self.node.inputs else None
+        echo = None if is_plant(task, name) else name
+        self.lags = self._possible_lags(held_out, starts, Features(1, self.node.inputs, echo, 1, scaling))
+        self.rows = held_out.windows(starts, 1, self.lags[-1])
+        features = Features(1, self.node.inputs, echo, self.lags[-1], scaling).to(starts.device)
+        features.fit(self.rows.window.map(lambda tensor: tensor.transpose(0, 1)))
+        self.terms = LinearMap(1, features, self._most_products(features), 1).to(starts.device)
+        self.terms.reach.copy_(PRODUCT_REACH * features.extent()[..., : self.terms.factor_count])
+        self.degrees = [1] * features.width + (self.terms.factors < self.terms.factor_count).sum(0).tolist()
+        self.design = self._design(features, generator)
+        own = self.design.mT @ self.design
+        self.held_out_gram, self.training_gram = own, own.sum(0) - own
+        self.constant = self.design.shape[-1] - self.scale.width - 1
+        self.curves = list(range(len(self.degrees), self.constant))
+        self.count = int(own[:, self.constant, self.constant].sum())
+
+    def choose(self, plan: NodePlan) -> NodePlan:
+        plan = plan.model_copy(update={"lags": self._choose_lags() if len(self.lags) > 1 else plan.lags})
+        if self.settings.linear_start:
+            plan = self._choose_products(plan)
+        plan = plan.model_copy(update={"ridge": self._errors(self._terms(plan))[1]})
+        if self.node.options.loss_type != "nll":
+            return plan
+        atoms = find_atoms(self.scale, self.rows.window, self.name) if self.settings.atoms else ()
+        mixed = needs_mixture(self.scale, self._residuals(plan), self.design[..., self.constant] > 0)
+        return plan.model_copy(update={"atoms": atoms, "parts": self.settings.mixture if mixed else 1})
+
+    def _possible_lags(self, held_out: Side, starts: Tensor, features: Features) -> list[int]:
+        """0, 1, 2, 4 and so on, while most rows have that much history."""
+        if self.node.options.memory or self.settings.memory == "none":
+            return [
+                min(self.node.options.memory.lags, MOST_FEATURES // features.frame) if self.node.options.memory else 0
+            ]
+        most = min(self.settings.most_lags, MOST_FEATURES // features.frame)
+        complete = held_out.windows(starts[:, :: 1 + starts.shape[1] // 1024], 1, most).complete(features.framed)
+        unbroken = complete.flip(1).cummin(1).values.sum((0, 2))
+        reach = int((2 * unbroken >= unbroken[0].clamp(min=1)).sum()) - 1
+        return sorted({0, max(reach, 0), *(2**power for power in range(max(reach, 0).bit_length()))})
+
+    def _most_products(self, features: Features) -> NodePlan:
+        for degree, product_lags in ((3, 2), (3, 1), (3, 0), (2, 0)):
+            factors = features.now + product_lags * features.frame
+            if product_lags <= features.lags and math.comb(factors + degree, degree) - factors <= MOST_PRODUCTS:
+                return NodePlan(lags=features.lags, degree=degree, product_lags=product_lags)
+        return NodePlan(lags=features.lags)
+
+    def _design(self, features: Features, generator: Generator) -> Tensor:
+        """[M, N, terms + curves + 1 + W], zero in rows that lack anything.
+
+        The curves are random ramps of the present inputs. They stand in for the network, so that earlier rows are
+        not chosen for what a curve explains as well.
+        """
+        window = self.rows.window
+        lagged, depth = lagged_features(features, self.rows)
+        usable = window.complete([self.name, *self.node.inputs]) & (depth == features.lags)
+        count = min(_CURVES, int(usable.sum()) // 50)
+        slopes = torch.randn(features.now + 1, count, generator=generator).to(lagged.device)
+        curves = (lagged[..., : features.now] @ slopes[1:] / features.now**0.5 + slopes[0]).relu()
+        target = window.values[self.name].double() - (window.values[self.state] if self.state else 0)
+        design = torch.cat([self.terms.terms(lagged), curves, torch.ones_like(target[..., :1]), target], -1)
+        return (design * usable[..., None])[:, 0]
+
+    def _terms(self, plan: NodePlan) -> list[int]:
+        return [
+            term
+            for term, (degree, age) in enumerate(zip(self.degrees, self.terms.term_ages, strict=False))
+            if degree <= plan.degree and age <= (plan.lags if degree == 1 else plan.product_lags)
+        ]
+
+    def _errors(self, terms: list[int]) -> tuple[Tensor, float]:
+        """The log of each column's held-out error under the best ridge, and that ridge."""
+        terms, width = [*terms, self.constant], self.scale.width
+        errors = {}
+        for ridge in _RIDGES:
+            squares = squared_errors(self.held_out_gram, terms, solve(self.training_gram, terms, width, ridge))
+            errors[ridge] = 0.5 * (squares.sum(0) / max(self.count, 1) + SPREAD_FLOOR**2).log()
+        best = min(errors, key=lambda ridge: float(errors[ridge].mean()))
+        return errors[best], best
+
+    def _choose_lags(self) -> int:
+        """The fewest lags that come close to the best in every column."""
+        products = self._terms(NodePlan(degree=3, lags=0, product_lags=0))
+        errors = {
+            lags: self._errors(sorted({*self._terms(NodePlan(lags=lags)), *products, *self.curves}))[0]
+            for lags in self.lags
+        }
+        best = min(errors.values(), key=lambda error: float(error.mean()))
+        margin = max(LAG_GAIN, 1 / max(self.count, 1) ** 0.5)
+        return next(lags for lags, error in errors.items() if (error - best).max() <= (margin / 3 if lags else margin))
+
+    def _choose_products(self, plan: NodePlan) -> NodePlan:
+        best, least = plan, self._errors(self._terms(plan))[0].mean() + math.log(1 - PRODUCT_GAIN)
+        for product_lags in range(min(plan.lags, max(self.terms.term_ages[self.degrees.count(1) :])) + 1):
+            for degree in range(2, max(self.degrees) + 1):
+                candidate = plan.model_copy(update={"degree": degree, "product_lags": product_lags})
+                if (error := self._errors(self._terms(candidate))[0].mean()) < least:
+                    best, least = candidate, error - LAG_GAIN
+        return best
+
+    def _residuals(self, plan: NodePlan) -> Tensor:
+        terms, width = [*self._terms(plan), *self.curves, self.constant], self.scale.width
+        weights = solve(self.training_gram, terms, width, max(plan.ridge, 1e-8))
+        return self.design[..., -width:] - self.design[..., terms] @ weights

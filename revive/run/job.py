@@ -1,0 +1,103 @@
+"""A training job: the user's files, read and checked. It is all that a worker needs."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from revive.data.folds import assign_folds
+from revive.data.logs import Logs, Source, concatenate
+from revive.data.reading import DataSource, read_logs
+from revive.data.scaling import Scale, fit_scaling, scaling_to_json
+from revive.data.table import Table
+from revive.data.windows import Side
+from revive.errors import ReviveError
+from revive.model.blueprint import Blueprint
+from revive.run.record import FORMAT, DataFile, RunRecord
+from revive.run.seeds import derive
+from revive.task.graph import Task
+from revive.task.settings import Settings
+from revive.task.user_code import UserCode
+
+Data = DataSource | Sequence[DataSource]
+
+
+@dataclass(frozen=True)
+class Job:
+    task: Task
+    settings: Settings
+    seed: int
+    code: UserCode
+    logs: Logs
+    """The training files' rows, then those of any validation files."""
+    validation_rows: int
+    folds: np.ndarray
+    scaling: dict[str, Scale]
+
+    @classmethod
+    def read(cls, task: Task, data: Data, val: Data | None, settings: Settings, seed: int, code: UserCode) -> "Job":
+        split = settings.data
+        logs = read_logs(task, data, code.experts, split.strict)
+        _check_stacks(task, logs)
+        scaling, training_rows = fit_scaling(task, logs), logs.rows
+        if val is not None:
+            logs = concatenate([logs, read_logs(task, val, code.experts, split.strict)])
+        rng, validation_rows = np.random.default_rng(derive(seed, "folds")), logs.rows - training_rows
+        folds = assign_folds(logs, settings.model.members, rng, split.split_ratio, split.split_mode, validation_rows)
+        return cls(task, settings, seed, code, logs, validation_rows, folds, scaling)
+
+    def sides(self, device: torch.device) -> tuple[Side, Side]:
+        """The members' training rows and their held-out rows."""
+        return Side.pair(Table(self.task, self.logs, self.scaling, device), self.folds, self.settings.model.members)
+
+    @cached_property
+    def files(self) -> dict[str, bytes]:
+        """The user's Python files, under their paths in the run's `code` folder."""
+        paths: dict[str, Path] = dict(self.code.files)
+        for role, path in {"losses": self.code.losses_path, "rules": self.code.rules_path}.items():
+            paths |= {f"{role}/{path.name}": path} if path else {}
+        return {name: path.read_bytes() for name, path in paths.items()}
+
+    def record(self, blueprint: Blueprint) -> RunRecord:
+        first_validation_row = self.logs.rows - self.validation_rows
+        data = tuple(
+            DataFile(
+                name=Path(source.name).name,
+                rows=source.end - source.begin,
+                fingerprint=rows_of(self.logs, source).fingerprint(),
+                validation=source.begin >= first_validation_row,
+            )
+            for source in self.logs.sources
+        )
+        return RunRecord(
+            format=FORMAT,
+            task_file=self.task.path.name,
+            task=self.task.document,
+            settings=self.settings,
+            seed=self.seed,
+            data=data,
+            code={name: hashlib.sha256(content).hexdigest() for name, content in self.files.items()},
+            scaling=scaling_to_json(self.scaling),
+            blueprint=blueprint,
+            finished=False,
+        )
+
+
+def rows_of(logs: Logs, source: Source) -> Logs:
+    inside = (logs.ends > source.begin) & (logs.ends <= source.end)
+    values = {name: array[source.begin : source.end] for name, array in logs.values.items()}
+    whole = Source(source.name, 0, source.end - source.begin)
+    return Logs(values, logs.ends[inside] - source.begin, logs.terminal[inside], (whole,))
+
+
+def _check_stacks(task: Task, logs: Logs) -> None:
+    for stack in task.stacks.values():
+        if stack.source not in logs.values:
+            raise ReviveError(
+                f"{task.path}: {stack.name!r} stacks {stack.source!r}, which has no data. Add its array to the data, "
+                "or give the nodes that read it a `memory` in place of the stack."
+            )

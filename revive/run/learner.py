@@ -1,0 +1,64 @@
+"""One worker's part in a job: the simulator, its data on the device, and the phases."""
+
+from collections.abc import Callable
+from functools import partial
+
+import torch
+
+from revive.errors import ReviveError
+from revive.learn.adversarial import Adversarial
+from revive.learn.cloning import Cloning
+from revive.learn.free_run import FreeRun, plant_groups
+from revive.learn.least_squares import start_linear
+from revive.learn.phase import Context, Phase
+from revive.learn.rehearsal import rehearse
+from revive.learn.survey import survey
+from revive.learn.team import Team
+from revive.model.blueprint import Blueprint
+from revive.model.simulator import Simulator
+from revive.run.job import Job
+from revive.run.loop import Checkpoint, Loop, Recorder
+from revive.run.seeds import Seeds
+
+
+def choose_device(name: str) -> torch.device:
+    if name not in ("auto", "cpu", "cuda"):
+        raise ReviveError(f"There is no device {name!r}. Choose from: auto, cpu, cuda.")
+    if name == "cuda" and not torch.cuda.is_available():
+        raise ReviveError("The device is cuda, but torch finds no GPU. Use --device cpu, or install torch with CUDA.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+class Learner:
+    def __init__(self, job: Job, device: torch.device, blueprint: Blueprint | None = None, team: Team | None = None):
+        """Without a blueprint, the logs are surveyed for one."""
+        team, settings = team or Team(), job.settings
+        self.seeds = seeds = Seeds(job.seed, device, team.rank)
+        training, held_out = job.sides(device)
+        blueprint = blueprint or survey(held_out, job.scaling, settings, seeds.weights)
+        seeds.turn_to("simulator")
+        self.simulator = Simulator(job.task, job.scaling, blueprint, settings, job.code.experts, seeds.weights)
+        self.simulator.to(device)
+        self.context = Context(settings, job.code, training, held_out, seeds.draws, seeds.noise, seeds.weights, team)
+
+    def prepare(self) -> None:
+        """Gives the simulator its first weights, and tries the user's code on it."""
+        start_linear(self.simulator, self.context.training)
+        with self.seeds.borrowing_globals():
+            rehearse(self.simulator, self.context)
+
+    def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
+        simulator = self.simulator
+        Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults).run(
+            self.phases, resumed
+        )
+
+    @property
+    def phases(self) -> list[Callable[[], Phase]]:
+        simulator, settings = self.simulator, self.context.settings
+        wanted = {
+            Cloning: settings.cloning.steps,
+            FreeRun: settings.free_run.steps and plant_groups(simulator, self.context),
+            Adversarial: settings.adversarial.rounds,
+        }
+        return [partial(phase, simulator, self.context) for phase, needed in wanted.items() if needed]

@@ -1,0 +1,84 @@
+"""`run.json`: all that a run needs besides its weights."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from revive.errors import ReviveError
+from revive.model.blueprint import Blueprint
+from revive.run.files import damaged, replace_file
+from revive.task.settings import Settings
+from revive.task.settings_file import flatten
+from revive.task.shapes import Section
+
+FORMAT = 1
+
+
+class DataFile(Section):
+    name: str
+    rows: int
+    fingerprint: str
+    validation: bool
+
+
+class RunRecord(Section):
+    format: int
+    task_file: str
+    task: dict[str, Any]
+    settings: Settings
+    seed: int
+    data: tuple[DataFile, ...]
+    code: dict[str, str]
+    """The hash of each of the user's Python files, under its path in the run's `code` folder."""
+    scaling: dict[str, Any]
+    blueprint: Blueprint
+    finished: bool
+
+    @classmethod
+    def read(cls, path: Path) -> "RunRecord":
+        try:
+            payload = json.loads(path.read_bytes())
+            version = payload["format"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damaged(path, f"{type(error).__name__}: {error}") from None
+        if version != FORMAT:
+            raise ReviveError(f"{path} has format {version}, and this revive reads format {FORMAT}. Upgrade revive.")
+        try:
+            return cls.model_validate(payload)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+
+    def write(self, path: Path) -> None:
+        replace_file(path, self.model_dump_json(indent=1).encode())
+
+    def first_change(self, new: "RunRecord") -> str | None:
+        """What keeps a run with this record from being resumed as `new`."""
+        if place := _first_difference(self.task, new.task):
+            return f"the task file {new.task_file} has changed at {place}"
+        for old_file, new_file in zip(self.data, new.data, strict=False):
+            if (old_file.fingerprint, old_file.validation) != (new_file.fingerprint, new_file.validation):
+                return f"the data has changed: {new_file.name} is not the {old_file.name} that the run began with"
+        if len(self.data) != len(new.data):
+            began, now = (", ".join(file.name for file in record.data) for record in (self, new))
+            return f"the data has changed: it began with {began}, and now has {now}"
+        if place := _first_difference(self.code, new.code):
+            return f"the Python file {place} has changed"
+        old_settings, new_settings = ({"--seed": each.seed} | flatten(each.settings) for each in (self, new))
+        for name, value in old_settings.items():
+            if value != new_settings[name] and not name.startswith("run."):
+                return f"{name} was {value!r} and is now {new_settings[name]!r}"
+        return None
+
+
+def _first_difference(old: Any, new: Any, place: str = "") -> str | None:
+    if old == new:
+        return None
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        old, new = dict(enumerate(old)), dict(enumerate(new))
+    if not (isinstance(old, dict) and isinstance(new, dict)):
+        return place
+    inside = (_first_difference(old.get(key), new.get(key), f"{place}.{key}".lstrip(".")) for key in old | new)
+    return next(filter(None, inside), None)

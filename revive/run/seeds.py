@@ -1,0 +1,35 @@
+"""One seed covers a run. Every step is seeded by its name, so a checkpoint needs no random state."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+def derive(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:7])
+
+
+class Seeds:
+    def __init__(self, seed: int, device: torch.device, rank: int = 0) -> None:
+        self.seed, self.rank, self.device = seed, rank, device
+        self.draws, self.noise, self.weights = torch.Generator(device), torch.Generator(device), torch.Generator()
+        self.turn_to("start")
+
+    def turn_to(self, *place: object) -> None:
+        self.draws.manual_seed(derive(self.seed, "draws", *place))
+        self.weights.manual_seed(derive(self.seed, "weights", *place))
+        self.noise.manual_seed(derive(self.seed, "noise", self.rank, *place))
+
+    def turn_globals_to(self, *place: object) -> None:
+        """Users' code draws from torch's global generators."""
+        seed = derive(self.seed, "user", self.rank, *place)
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    @contextmanager
+    def borrowing_globals(self) -> Iterator[None]:
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            yield
