@@ -1,0 +1,84 @@
+"""What training ends with: each member's free runs on the rows that it never learned from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from revive.data.rows import Rows
+from revive.data.windows import Side
+from revive.evaluation import wording
+from revive.evaluation.baselines import unchanged
+from revive.evaluation.canvas import LOGGED, SIMULATED, canvas, save_png, shortened
+from revive.evaluation.tally import strays
+from revive.evaluation.targets import Target, as_logged, in_raw_units, misses, predicted, replayed, targets_of
+from revive.model.simulator import Simulator, pick_point
+
+_MOST_STEPS = 1000
+_MOST_WINDOWS = 256
+_MOST_CELLS = 4_000_000
+_PLOTTED_COLUMNS, _PLOTTED_WINDOWS = 8, 3
+
+
+@torch.no_grad()
+def summarise(simulator: Simulator, held_out: Side, folder: Path) -> RenderableType:
+    """Also writes `free_run.png` into the folder."""
+    names, imposed, rows = predicted(simulator), replayed(simulator), _windows(simulator, held_out)
+    targets, values = targets_of(simulator, names), simulator.free_run(rows, pick_point, imposed)
+    simulator.raise_faults()
+    logged, simulated = as_logged(simulator, targets, rows.window), in_raw_units(simulator, targets, values)
+    still = in_raw_units(simulator, targets, unchanged(simulator, names, rows))
+    errors = [np.sqrt(_mean(misses(targets, guess, logged) ** 2, logged)) for guess in (simulated, still)]
+    table = Table("column", Column("simulator", justify="right"), Column("nothing changes", justify="right"))
+    for target, *pair in zip(targets, *errors, strict=True):
+        table.add_row(Text(target.name), *(wording.error(each, target.is_category) for each in pair))
+    shares = [_mean(flags, logged) for flags in strays(simulator, targets, values).values()]
+    notes = [wording.runaway(target.name, *np.nan_to_num(pair)) for target, *pair in zip(targets, *shares, strict=True)]
+    kind = f"Free-running error over {rows.steps:,} steps" if rows.steps > 1 else "One-step error"
+    heading = f"{kind}, {wording.replaying([*imposed, *simulator.task.externals])}"
+    _plot(folder / "free_run.png", targets, logged, simulated)
+    return Group(
+        Text(heading, style="bold"),
+        Text("Root mean square in each column's own units. Each member runs on its own held-out rows."),
+        table,
+        *(Text(note, style="yellow") for note in notes if note),
+        Text(f"Simulated against logged: {folder / 'free_run.png'}"),
+    )
+
+
+def _windows(simulator: Simulator, held_out: Side) -> Rows:
+    """Of the horizon that selection uses, or as long as the held-out rows allow."""
+    steps, past = min(simulator.settings.selection.horizon, _MOST_STEPS), max(simulator.past, 1)
+    cells = simulator.members * (past + steps) * sum(scale.width for scale in simulator.scaling.values())
+    starts = held_out.spread_out(int(np.clip(_MOST_CELLS // cells, 1, _MOST_WINDOWS)), steps, rollout=True)
+    rows = held_out.windows(starts, steps, past)
+    return held_out.windows(starts, int(rows.window.valid.sum(1).max()), past)
+
+
+def _mean(cells: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    """For each column, over the cells that were logged."""
+    known = ~np.isnan(logged)
+    with np.errstate(invalid="ignore"):
+        return np.where(known, cells, 0).sum((0, 1, 2)) / known.sum((0, 1, 2))
+
+
+def _plot(path: Path, targets: Sequence[Target], logged: np.ndarray, simulated: np.ndarray) -> None:
+    """Windows from early, middle and late in the logs, of the members in turn. Single steps are set side by side."""
+    members, steps, windows, _ = logged.shape
+    shown, across = targets[:_PLOTTED_COLUMNS], min(_PLOTTED_WINDOWS, windows) if steps > 1 else 1
+    simulated = np.where(np.isnan(logged).all(-1, keepdims=True), np.nan, simulated)
+    with canvas(10, 0.7 + 1.7 * len(shown)) as figure:
+        panels = figure.subplots(len(shown), across, sharex=True, sharey="row", squeeze=False)
+        for (column, place), axes in np.ndenumerate(panels):
+            cells = np.s_[place % members, :, (2 * place + 1) * windows // (2 * across), column]
+            for values, colour, label in ((logged, LOGGED, "logged"), (simulated, SIMULATED, "simulated")):
+                line = values[cells] if steps > 1 else values[0, 0, :, column]
+                axes.plot(np.arange(1, len(line) + 1), line, "-" if steps > 1 else ".", color=colour, label=label)
+            axes.set_title("" if place else shortened(shown[column].name))
+        figure.supxlabel("steps of free running, on held-out rows" if steps > 1 else "held-out rows", size="medium")
+        figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+        save_png(figure, path)

@@ -1,0 +1,56 @@
+"""Which states and actions were logged together. A what-if elsewhere rests on the model's shape alone."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from revive.data.rows import Values
+from revive.data.table import Table
+
+_MOST_ROWS = 4096
+_BLOCKS = 32
+_USUAL = 0.95
+_LEAST_RADIUS = 0.1  # standard deviations; logs that repeat themselves exactly must not make every other pair new
+_LEAST_SPREAD = 0.05  # normalised; a column that hardly moves must not drown the others
+
+
+class Support:
+    """A pair is supported if a logged one is as near as 95% of logged pairs are to one from another stretch of time.
+
+    Columns count in standard deviations, and the actions weigh as much as the states and externals together.
+    """
+
+    def __init__(self, table: Table, actions: Sequence[str]) -> None:
+        task = table.task
+        leaves = [name for name in (*task.states, *task.externals) if name in table.widths and name not in actions]
+        self.variables = (*leaves, *actions)
+        index = torch.linspace(0, table.logs.rows - 1, min(table.logs.rows, _MOST_ROWS), dtype=torch.float64)
+        index = index.long().to(table.device).view(1, 1, -1)
+        rows = table.gather(index, index >= 0)
+        logged = self._joined(rows.values)[rows.complete(self.variables)]
+        widths = [sum(table.widths[name] for name in group) for group in (leaves, actions)]
+        weights = torch.tensor([width**-0.5 for width in widths for _ in range(width)], device=table.device)
+        self._gain = weights / logged.std(0).nan_to_num().clamp(min=_LEAST_SPREAD) if len(logged) > 1 else weights
+        self._logged = logged * self._gain
+        odd = torch.arange(len(logged), device=table.device) * min(_BLOCKS, len(logged)) // max(len(logged), 1) % 2 == 1
+        apart = _nearest(self._logged[odd], self._logged[~odd])
+        self._radius = max(float(apart.quantile(_USUAL)) if len(apart) else 0.0, _LEAST_RADIUS)
+
+    def distance(self, values: Values) -> Tensor:
+        """From normalised values, [..., W], to the nearest logged pair, [...]. Up to 1 is supported."""
+        points = self._joined(values) * self._gain
+        return _nearest(points.reshape(-1, points.shape[-1]), self._logged).view(points.shape[:-1]) / self._radius
+
+    def outside(self, values: Values) -> Tensor:
+        """True for each pair with nothing like it in the logs."""
+        return self.distance(values) > 1
+
+    def _joined(self, values: Values) -> Tensor:
+        return torch.cat([values[name] for name in self.variables], -1)
+
+
+def _nearest(points: Tensor, logged: Tensor) -> Tensor:
+    if not len(logged):
+        return points.new_full((len(points),), torch.inf)
+    return torch.cat([torch.cdist(piece, logged).min(1).values for piece in points.split(2048)])

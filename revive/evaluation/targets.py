@@ -1,0 +1,73 @@
+"""Which columns are scored, and which nodes a replay takes from the log."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from revive.data.rows import Rows, Values
+from revive.data.scaling import Slot
+from revive.model.blueprint import is_plant
+from revive.model.simulator import Simulator
+from revive.task.wiring import ancestors
+
+
+@dataclass(frozen=True)
+class Target:
+    """One column of one variable."""
+
+    name: str
+    """The column's name, or `variable.column` where another column has the same."""
+    variable: str
+    slot: Slot
+
+    @property
+    def is_category(self) -> bool:
+        return self.slot.column.kind == "category"
+
+
+def replayed(simulator: Simulator) -> tuple[str, ...]:
+    """The learned actions. A reading that drives no state is predicted, as the states are."""
+    task = simulator.task
+    links = {name: node.inputs for name, node in task.nodes.items()}
+    links |= {name: (*links.get(name, ()), stack.source) for name, stack in task.stacks.items()}
+    drivers = ancestors(simulator.transitions, links)
+    return tuple(name for name in simulator.controllers if name in drivers)
+
+
+def predicted(simulator: Simulator) -> tuple[str, ...]:
+    """The logged nodes that a replay computes, the transitions first. A `delta_x` is scored as its `next_x`."""
+    task, imposed = simulator.task, replayed(simulator)
+    others = [name for name in (*simulator.networks, *simulator.metric_nodes) if not is_plant(task, name)]
+    names = dict.fromkeys([*simulator.transitions, *others])
+    return tuple(name for name in names if name in simulator.observed and name not in imposed)
+
+
+def targets_of(simulator: Simulator, variables: Iterable[str]) -> list[Target]:
+    task = simulator.task
+    uses = Counter(column.name for name in task.columns if task.base(name) == name for column in task.columns[name])
+    return [
+        Target(slot.column.name if uses[slot.column.name] == 1 else f"{task.base(name)}.{slot.column.name}", name, slot)
+        for name in variables
+        for slot in sorted(simulator.scaling[name].slots, key=lambda slot: slot.position)
+    ]
+
+
+def in_raw_units(simulator: Simulator, targets: Sequence[Target], values: Values) -> np.ndarray:
+    """[..., targets]"""
+    variables = {target.variable for target in targets}
+    raw = {name: simulator.scaling[name].decode(values[name].cpu().numpy()) for name in variables}
+    return np.stack([raw[target.variable][..., target.slot.position] for target in targets], -1)
+
+
+def as_logged(simulator: Simulator, targets: Sequence[Target], rows: Rows) -> np.ndarray:
+    """[M, T, B, targets] in raw units, NaN where nothing was logged."""
+    known = np.stack([rows.known[each.variable][..., each.slot.start].cpu().numpy() for each in targets], -1)
+    return np.where(known, in_raw_units(simulator, targets, rows.values), np.nan)
+
+
+def misses(targets: Sequence[Target], guess: np.ndarray, logged: np.ndarray) -> np.ndarray:
+    """The size of each error, NaN where nothing was logged. A wrong category counts as 1."""
+    distance = np.abs(guess - logged)
+    return np.where([target.is_category for target in targets], np.sign(distance), distance)
