@@ -1,0 +1,39 @@
+import argparse
+import contextlib
+import shlex
+from functools import partial
+from pathlib import Path
+
+from revive.cli.options import Commands, add_command
+
+
+def add_to(commands: Commands) -> None:
+    parser = add_command(commands, "demo", "try everything on the logs of a made-up greenhouse")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="a new folder for the demo's files")
+    parser.add_argument(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting, such as cloning.steps=200; it beats the demo's own",
+    )
+    parser.set_defaults(execute=partial(execute, commands))
+
+
+def execute(commands: Commands, options: argparse.Namespace) -> None:
+    """Each step goes through its own command's parser, so what is printed is exactly what runs."""
+    from revive.demo import tour
+
+    steps, folder = tour.steps(options.set), options.out.absolute()
+    tour.write_files(folder)
+    print("# Wrote the files that you would bring for your own plant")
+    for name, purpose in tour.FILES.items():
+        print(f"#   {name:<14} {purpose}")
+    print(f"$ cd {shlex.quote(str(folder))}")
+    with contextlib.chdir(folder):
+        for purpose, (command, *arguments) in steps.items():
+            print(f"\n# {purpose}\n$ revive {command} {shlex.join(arguments)}", flush=True)
+            step = commands.choices[command].parse_args(arguments)
+            step.execute(step)
+    print(f"\n# Everything is in {folder}")
