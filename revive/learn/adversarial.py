@@ -8,6 +8,7 @@ from revive.learn.contests import plan_contests
 from revive.learn.generators import PPO, SVG, Critic, Generator
 from revive.learn.least_squares import STATISTICS_ROWS
 from revive.learn.matcher import Matcher
+from revive.learn.one_step import find_groups
 from revive.learn.phase import Context, Metrics, Phase
 from revive.learn.selection import Selection
 from revive.learn.snapshots import Snapshot
@@ -39,7 +40,9 @@ class Adversarial(Phase):
             self._matchers.append(matcher)
             self._generators.append(kind(simulator, contest, matcher, critic, context))
         self.contestants = nn.ModuleList([*self._matchers, *self._generators])
-        self.cloner = Cloner(simulator, context, settings.cloning_rate) if settings.cloning_steps else None
+        groups = find_groups(task, simulator.observed) if settings.cloning_steps else []
+        self._cloners = [Cloner(simulator, context, group, settings.cloning_rate) for group in groups]
+        self.cloners = nn.ModuleList(self._cloners)
         self.average = Snapshot([simulator])
         judged = {name for node in simulator.metric_nodes for name in (node, task.base(node))}
         self.selection = Selection(simulator, context, View(simulator, sorted(judged), sample, only_fit=False))
@@ -56,9 +59,10 @@ class Adversarial(Phase):
         if step <= min(settings.warm_up, settings.rounds // 2):
             return metrics
         metrics |= self._train_generators()
-        if self.cloner is not None and step % settings.cloning_every == 0:
-            for _ in range(settings.cloning_steps):
-                metrics["cloning_loss"] = self.cloner.step()["loss"]
+        if self._cloners and step % settings.cloning_every == 0:
+            for cloner in self._cloners * settings.cloning_steps:
+                cloner.step()
+            metrics["cloning_loss"] = torch.stack([cloner.latest[0] for cloner in self._cloners]).sum(0)
         if settings.adapt_spread != "none":
             self._spread_step()
         self.average.follow(settings.averaging)

@@ -1,40 +1,70 @@
 """Behaviour cloning: each node learns to predict its logged value from its logged inputs."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from revive.learn.one_step import OneStepLoss, find_groups
+from revive.learn.one_step import Group, OneStepLoss, find_groups
 from revive.learn.phase import Context, Metrics, Phase, batch_statistics, cosine_rate
-from revive.learn.snapshots import Best
+from revive.learn.snapshots import Best, Snapshot
 from revive.learn.spread import calibrate_untrained_spread
 from revive.model.simulator import Simulator
 
+_DECAY_ROWS = 2000
+_REAL_GAIN = 1e-4  # as a share of the held-out loss
+
+
+def weight_decay(context: Context) -> float:
+    """Unless it is set, the fewer the rows, the stronger."""
+    chosen = context.settings.cloning.weight_decay
+    return min(1.0, _DECAY_ROWS / context.training.table.logs.rows) if chosen is None else chosen
+
 
 class Cloner(nn.Module):
-    """One optimiser step for each group of nodes."""
+    """The optimiser steps of one group of nodes."""
 
-    def __init__(self, simulator: Simulator, context: Context, rate: float) -> None:
+    latest: Tensor  # [2, M] the last step's loss and gradient norm
+
+    def __init__(self, simulator: Simulator, context: Context, group: Group, rate: float) -> None:
         super().__init__()
-        settings = context.settings.cloning
-        self.losses = [OneStepLoss(simulator, context, g) for g in find_groups(simulator.task, simulator.observed)]
-        self._optimisers = [
-            context.optimiser(loss.nodes, rate, settings.clip, settings.weight_decay) for loss in self.losses
-        ]
-        self.optimisers = nn.ModuleList(self._optimisers)
+        self.loss = OneStepLoss(simulator, context, group)
+        self.optimiser = context.optimiser(self.loss.nodes, rate, context.settings.cloning.clip, weight_decay(context))
+        self.register_buffer("latest", torch.zeros(2, simulator.members, device=context.device))
         self.step = context.accelerate("cloning", self._step)
 
-    def set_rate(self, rate: float) -> None:
-        for optimiser in self._optimisers:
-            optimiser.rate.fill_(rate)
-
     def _step(self) -> Metrics:
-        losses, metrics = {}, {}
-        for loss, optimiser in zip(self.losses, self._optimisers, strict=True):
-            with batch_statistics(loss.nodes):
-                value = loss.on_fresh_batch()
-            metrics[f"gradient_norm/{loss.group.name}"] = optimiser.step(value)
-            losses[f"loss/{loss.group.name}"] = value.detach()
-        return {"loss": torch.stack(list(losses.values())).sum(0)} | losses | metrics
+        with batch_statistics(self.loss.nodes):
+            loss = self.loss.on_fresh_batch()
+        self.latest.copy_(torch.stack([loss.detach(), self.optimiser.step(loss)]))
+        return {}
+
+
+class _Pupil(Cloner):
+    """A group in the cloning phase, with its averaged and its best weights."""
+
+    score: Tensor
+    improved_at: Tensor
+    resting: Tensor
+
+    def __init__(self, simulator: Simulator, context: Context, group: Group) -> None:
+        super().__init__(simulator, context, group, context.settings.cloning.rate)
+        self.name, self.settings, self.exam = group.name, context.settings.cloning, self.loss.exam()
+        self.average, self.best = Snapshot(self.loss.nodes), Best(self.loss.nodes)
+        self.register_buffer("score", torch.zeros_like(self.best.score))
+        self.register_buffer("improved_at", torch.zeros((), dtype=torch.long))  # on the host, like `resting`
+        self.register_buffer("resting", torch.tensor(False))
+
+    def advance(self, step: int) -> None:
+        self.optimiser.rate.fill_(cosine_rate(self.settings.rate, step, self.settings.steps))
+        self.step()
+        self.average.follow(min(self.settings.averaging, step / (step + 9)))  # a short run must not lag behind
+
+    def judge(self, step: int) -> None:
+        with self.average.in_place():
+            self.score.copy_(self.loss(self.exam))
+            if (self.score + _REAL_GAIN * self.score.abs() < self.best.score).any():
+                self.improved_at.fill_(step)
+            self.best.offer(self.score, step)
+        self.resting.copy_(step - self.improved_at >= self.settings.patience)
 
 
 class Cloning(Phase):
@@ -42,30 +72,34 @@ class Cloning(Phase):
 
     def __init__(self, simulator: Simulator, context: Context) -> None:
         super().__init__()
-        self.simulator, self.settings = simulator, context.settings.cloning
-        self.steps = self.settings.steps
-        self.cloner = Cloner(simulator, context, self.settings.rate)
-        self._exams = [(loss, loss.exam(), Best(loss.nodes)) for loss in self.cloner.losses]
-        self.best = nn.ModuleList(best for _, _, best in self._exams)
+        self.simulator, self.settings, self.steps = simulator, context.settings.cloning, context.settings.cloning.steps
+        self._pupils = [_Pupil(simulator, context, group) for group in find_groups(simulator.task, simulator.observed)]
+        self.pupils = nn.ModuleList(self._pupils)
 
     def advance(self, step: int) -> Metrics:
-        self.cloner.set_rate(cosine_rate(self.settings.rate, step, self.steps))
-        return self.cloner.step()
+        for pupil in self._awake():
+            pupil.advance(step)
+        metrics = {"loss": sum(pupil.latest[0] for pupil in self._pupils)}
+        for pupil in self._pupils:
+            metrics[f"loss/{pupil.name}"], metrics[f"gradient_norm/{pupil.name}"] = pupil.latest.clone()
+        return metrics
 
     def judges(self, step: int) -> bool:
-        return step % self.settings.judge_every == 0
+        return step % self.settings.judge_every == 0 and bool(self._awake())
 
     @torch.no_grad()
     def judge(self, step: int, last: bool) -> Metrics:
-        scores = {}
-        for loss, exam, best in self._exams:
-            scores[f"held_out/{loss.group.name}"] = score = loss(exam)
-            best.offer(score, step)
+        for pupil in self._awake():
+            pupil.judge(step)
+        scores = {f"held_out/{pupil.name}": pupil.score.clone() for pupil in self._pupils}
         return {"held_out": torch.stack(list(scores.values())).sum(0)} | scores
 
     @torch.no_grad()
     def finish(self) -> list[str]:
-        for loss, exam, best in self._exams:
-            best.restore()
-            calibrate_untrained_spread(loss, exam)
+        for pupil in self._pupils:
+            pupil.best.restore()
+            calibrate_untrained_spread(pupil.loss, pupil.exam)
         return []
+
+    def _awake(self) -> list[_Pupil]:
+        return [pupil for pupil in self._pupils if not pupil.resting]

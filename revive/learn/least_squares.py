@@ -7,6 +7,7 @@ from torch import Tensor
 
 from revive.data.rows import Rows
 from revive.data.windows import Side
+from revive.model.effects import slot_at
 from revive.model.features import Features
 from revive.model.network_node import NetworkNode
 from revive.model.simulator import Simulator
@@ -61,13 +62,34 @@ def _fit_maps(simulator: Simulator, node: NetworkNode, training: Side) -> None:
         if not simulator.settings.model.linear_start or rows.min() <= 2 * len(terms):
             terms = [constant]
         weights = solve(gram, terms, targets, node.plan.ridge)
+        residual = (squared_errors(gram, terms, weights) / (rows - len(terms))[:, None]).sqrt()
+        linear_map.residual[:, depth] = torch.where(rows[:, None] > len(terms), residual, torch.nan).float()
         linear_map.weights[:, depth, terms] = weights.float()
-        freedom = (rows - len(terms))[:, None]
-        residual = (squared_errors(gram, terms, weights) / freedom).sqrt()
-        linear_map.residual[:, depth] = torch.where(freedom > 0, residual, torch.nan).float()
+        _drop_wrong_signs(simulator, node, gram, terms, linear_map.weights[:, depth])
         if depth and terms == [constant]:  # too few rows have this much history to do better than with less
             linear_map.weights[:, depth] = linear_map.weights[:, depth - 1]
             linear_map.residual[:, depth] = linear_map.residual[:, depth - 1]
+
+
+def _drop_wrong_signs(simulator: Simulator, node: NetworkNode, gram: Tensor, terms: list[int], weights: Tensor) -> None:
+    """Refits a column without each cause whose slope contradicts a declared effect. Training then tilts it."""
+    if not simulator.settings.cloning.effect_weight:
+        return
+    dropped: dict[tuple[int, int], set[int]] = {}
+    for effect in simulator.task.effects:
+        sums = simulator.task.nodes[effect.node].kind == "sum" and node.name in simulator.task.nodes[effect.node].inputs
+        # A state's effect on itself is partly in the base, not in these weights.
+        if effect.cause in node.inputs and effect.cause != node.state and (sums or effect.node == node.name):
+            before = sum(simulator.scaling[name].width for name in node.inputs[: node.inputs.index(effect.cause)])
+            cause = before + slot_at(simulator.scaling[effect.cause], effect.cause_column).start
+            column = slot_at(simulator.scaling[node.name], effect.column).start - node.head.first_numeric
+            for member in torch.nonzero(effect.sign * weights[:, cause, column] < 0)[:, 0].tolist():
+                dropped.setdefault((member, column), set()).add(cause)
+                kept = [term for term in terms if term not in dropped[member, column]]
+                weights[member, :, column] = 0
+                weights[member, kept, column] = solve(gram[member], kept, node.head.numeric, node.plan.ridge)[
+                    :, column
+                ].float()
 
 
 def _cover_gaps(node: NetworkNode, sample: Rows) -> None:

@@ -19,6 +19,20 @@ def find_atoms(scale: Scale, rows: Rows, name: str) -> tuple[tuple[float, ...], 
     return atoms if any(atoms) else ()
 
 
+def find_limits(scale: Scale, atoms: tuple[tuple[float, ...], ...]) -> tuple[tuple[float | None, float | None], ...]:
+    """The piles that lie on an end of the logged range: a tank overflows, or a sensor reads no further."""
+    slots = [slot for slot in scale.slots if slot.column.kind == "continuous"]
+    limits = tuple(
+        (_pile_at(slot.logged_low, slot, piles), _pile_at(slot.logged_high, slot, piles))
+        for slot, piles in zip(slots, atoms, strict=False)
+    )
+    return limits if any(end is not None for ends in limits for end in ends) else ()
+
+
+def _pile_at(raw: float, slot: Slot, piles: tuple[float, ...]) -> float | None:
+    return next((pile for pile in piles if abs(pile - (raw - slot.centre) / slot.half) < 1e-6), None)
+
+
 def _piles(slot: Slot, cells: Tensor) -> tuple[float, ...]:
     values, counts = cells.unique(return_counts=True)
     low, high = declared_bounds(slot)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from revive.data.rows import Rows
 from revive.errors import ReviveError
+from revive.learn.effect_penalty import effect_penalties
 from revive.learn.phase import Context
 from revive.learn.team import Team
 from revive.learn.user_graph import member_graphs
@@ -60,6 +62,7 @@ class OneStepLoss:
         self.nodes = [simulator.networks[name] for name in group.networks]
         self.user_losses = {name: loss for name, loss in context.code.losses.items() if name in group.logged}
         self._graphs = member_graphs(simulator) if self.user_losses else []
+        self.penalties = effect_penalties(simulator, context, group.networks)
         self._past = simulator.past_of(group.networks)
         self._steps = context.settings.cloning.window if any(node.recurrent for node in self.nodes) else 1
         batch = max(1, context.settings.cloning.batch // self._steps)
@@ -74,8 +77,13 @@ class OneStepLoss:
 
     def __call__(self, rows: Rows, fitting: bool = False) -> Tensor:
         """[M]. Summed over nodes and columns, and averaged over the rows that are known."""
-        rows = self.simulator.fill(rows, self.group.hidden)
-        return torch.stack([self._of_node(name, rows, fitting) for name in self.group.logged]).sum(0)
+        filled = self.simulator.fill(rows, self.group.hidden)
+        terms = [self._of_node(name, filled, fitting) for name in self.group.logged]
+        return torch.stack([*terms, *(penalty(rows) for penalty in self.penalties)]).sum(0)
+
+    def penalty_on_fresh_batch(self) -> Tensor | float:
+        """The declared effects alone."""
+        return sum(penalty(self._sampler.draw()) for penalty in self.penalties)
 
     def errors(self, rows: Rows) -> dict[str, tuple[Tensor, Tensor]]:
         """For each logged node, the error of its best prediction and where that is known, both [M, T, B, W]."""
@@ -99,16 +107,26 @@ class OneStepLoss:
             return log_error(*self._error(name, rows), self.team).sum(-1)
         forecast, window = self.simulator.networks[name].read(rows), rows.window
         if name in self.user_losses:
-            return self.team.shared(
-                user_loss(self.user_losses[name], name, forecast.distribution, window, self._graphs)
-            )
+            loss = user_loss(self.user_losses[name], name, forecast.distribution, window, self._graphs)
+            return self.team.shared(loss)
         target, usable = window.values[name], self.usable(name, window)
         kind = self.simulator.task.nodes[name].options.loss_type
-        if kind == "nll":
-            log_prob = forecast.fitting_log_prob(target) if fitting else forecast.distribution.column_log_prob(target)
-            return self.team.mean(-log_prob, forecast.head.by_column(usable)).sum(-1)
-        error = _mode(forecast) - target
-        return self.team.mean(error.abs() if kind == "mae" else error.square(), usable).sum(-1)
+        if kind != "nll":
+            error = _mode(forecast) - target
+            return self.team.mean(error.abs() if kind == "mae" else error.square(), usable).sum(-1)
+        usable = forecast.head.by_column(usable)
+        if not fitting:
+            return self.team.mean(-forecast.distribution.column_log_prob(target), usable).sum(-1)
+        return self.team.mean(-forecast.fitting_log_prob(target, self._weights(forecast, usable)), usable).sum(-1)
+
+    def _weights(self, forecast: Forecast, usable: Tensor) -> Tensor | None:
+        """The plain likelihood weighs a row's error by 1 / spread², and so neglects rows that it finds hard at first."""
+        head = forecast.head
+        if not (head.continuous and self.context.settings.cloning.even_weighting):
+            return None
+        spread = forecast.scale.detach()[..., -head.continuous :]
+        typical = self.team.mean(spread, usable[..., -head.continuous :]).clamp(min=SPREAD_FLOOR)
+        return pad(spread / typical[:, None, None], (usable.shape[-1] - head.continuous, 0), value=1.0)
 
 
 def log_error(error: Tensor, known: Tensor, team: Team) -> Tensor:

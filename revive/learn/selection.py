@@ -35,7 +35,7 @@ class Exam:
 
     @torch.no_grad()
     def _figures(self) -> Metrics:
-        figures = {}
+        figures: Metrics = {}
         if self.measure in ("balanced", "mae", "mse"):
             figures |= self._errors()
         if self.measure in ("balanced", "wdist"):

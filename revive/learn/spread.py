@@ -12,7 +12,7 @@ from revive.model.head import SPREAD_FLOOR, Forecast
 from revive.model.simulator import Simulator, pick_point
 
 
-def calibrate_untrained_spread(loss: OneStepLoss, held_out: Rows) -> None:
+def calibrate_untrained_spread(loss: OneStepLoss, held_out: Rows, everywhere: bool = False) -> None:
     """Where a loss has left a column's spread as it began, makes it the size of the held-out residuals."""
     simulator, team = loss.simulator, loss.team
     rows = simulator.fill(held_out, loss.group.hidden)
@@ -21,7 +21,7 @@ def calibrate_untrained_spread(loss: OneStepLoss, held_out: Rows) -> None:
         first = forecast.head.first_numeric
         known = loss.usable(name, window)[..., first:]
         error = (forecast.distribution.mode - window.values[name])[..., first:]
-        untrained = team.mean(forecast.raw_spread.abs(), known) == 0
+        untrained = (team.mean(forecast.raw_spread.abs(), known) == 0) | everywhere
         _set_spread(forecast, team.mean(error.square(), known).sqrt(), known, team, untrained)
 
 

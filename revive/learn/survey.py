@@ -5,14 +5,17 @@ Every candidate is a least-squares fit on a subset of one set of terms, so all a
 
 import math
 from collections.abc import Mapping
+from itertools import repeat
+from typing import Any
 
 import torch
 from torch import Generator, Tensor
 
 from revive.data.scaling import Scale
 from revive.data.windows import Side
+from revive.learn.feedback import has_controller, inputs_react
 from revive.learn.least_squares import PRODUCT_REACH, lagged_features, solve, squared_errors
-from revive.learn.noise_survey import find_atoms, needs_mixture
+from revive.learn.noise_survey import find_atoms, find_limits, needs_mixture
 from revive.model.blueprint import Blueprint, NodePlan, is_plant
 from revive.model.features import Features
 from revive.model.head import SPREAD_FLOOR
@@ -22,7 +25,8 @@ from revive.task.settings import Settings
 SURVEY_ROWS = 24_000  # over all folds
 MOST_FEATURES = 384
 MOST_PRODUCTS = 120
-LAG_GAIN = 0.03  # earlier rows must take this share off some column's error
+LAG_GAIN = 0.02  # earlier rows must take this share off some column's error
+LAG_GAIN_PER_INPUT = 0.004  # and more if they are wide, as the network then has much more to learn
 PRODUCT_GAIN = 0.5  # products may run away, so they must gain far more
 _RIDGES = (1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
 _CURVES = 192
@@ -32,15 +36,20 @@ _CURVES = 192
 def survey(held_out: Side, scaling: Mapping[str, Scale], settings: Settings, generator: Generator) -> Blueprint:
     table = held_out.table
     starts = held_out.spread_out(SURVEY_ROWS // held_out.members, 1, rollout=False)
-    plans = {}
+    plans, feedback = {}, has_controller(table.task)
     for name in table.task.networks:
         node = table.task.nodes[name]
         memory = node.options.memory
         plan = NodePlan(lags=memory.lags, latent=memory.latent) if memory else NodePlan()
         if table.observed.issuperset([name, *node.inputs]):
-            plan = _Survey(held_out, starts, name, scaling, settings, generator).choose(plan)
+            node_survey = _Survey(held_out, starts, name, scaling, settings, generator)
+            plan = node_survey.choose(plan)
+            if node_survey.plant and not feedback:
+                feedback = inputs_react(held_out, starts, *node_survey.regressors(plan), node_survey.residuals(plan))
+        elif is_plant(table.task, name) or name not in table.observed:
+            feedback = True  # it cannot be ruled out
         plans[name] = plan
-    return Blueprint(observed=tuple(sorted(table.observed)), nodes=plans)
+    return Blueprint(observed=tuple(sorted(table.observed)), nodes=plans, feedback=feedback)
 
 
 class _Survey:
@@ -56,10 +65,12 @@ class _Survey:
         task = held_out.table.task
         self.name, self.scale, self.settings, self.node = name, scaling[name], settings.model, task.nodes[name]
         self.state = task.base(name) if task.base(name) in self.node.inputs else None
-        echo = None if is_plant(task, name) else name
+        self.plant = is_plant(task, name)
+        echo = None if self.plant else name
         self.lags = self._possible_lags(held_out, starts, Features(1, self.node.inputs, echo, 1, scaling))
         self.rows = held_out.windows(starts, 1, self.lags[-1])
         features = Features(1, self.node.inputs, echo, self.lags[-1], scaling).to(starts.device)
+        self.frame = features.frame
         features.fit(self.rows.window.map(lambda tensor: tensor.transpose(0, 1)))
         self.terms = LinearMap(1, features, self._most_products(features), 1).to(starts.device)
         self.terms.reach.copy_(PRODUCT_REACH * features.extent()[..., : self.terms.factor_count])
@@ -76,11 +87,32 @@ class _Survey:
         if self.settings.linear_start:
             plan = self._choose_products(plan)
         plan = plan.model_copy(update={"ridge": self._errors(self._terms(plan))[1]})
+        return plan.model_copy(update=self._noise(plan))
+
+    def regressors(self, plan: NodePlan) -> tuple[Tensor, Tensor]:
+        """The terms of this plan with the curves, [M, N, S], and which rows are usable, [M, N]."""
+        return self.design[..., [*self._terms(plan), *self.curves, self.constant]], self.design[..., self.constant] > 0
+
+    def residuals(self, plan: NodePlan) -> Tensor:
+        terms, width = [*self._terms(plan), *self.curves, self.constant], self.scale.width
+        weights = solve(self.training_gram, terms, width, max(plan.ridge, 1e-8))
+        return self.design[..., -width:] - self.design[..., terms] @ weights
+
+    def _noise(self, plan: NodePlan) -> dict[str, Any]:
+        piles = find_atoms(self.scale, self.rows.window, self.name)
+        limits = find_limits(self.scale, piles) if self.state and self.settings.saturation else ()
         if self.node.options.loss_type != "nll":
-            return plan
-        atoms = find_atoms(self.scale, self.rows.window, self.name) if self.settings.atoms else ()
-        mixed = needs_mixture(self.scale, self._residuals(plan), self.design[..., self.constant] > 0)
-        return plan.model_copy(update={"atoms": atoms, "parts": self.settings.mixture if mixed else 1})
+            return {"limits": limits}
+        # A state that saturates leaves its bound gradually, as a censored normal does. A point mass would jump.
+        atoms = tuple(
+            tuple(sorted({*values} - {*ends})) for values, ends in zip(piles, limits or repeat(()), strict=False)
+        )
+        mixed = needs_mixture(self.scale, self.residuals(plan), self.design[..., self.constant] > 0)
+        return {
+            "limits": limits,
+            "atoms": atoms if self.settings.atoms and any(atoms) else (),
+            "parts": self.settings.mixture if mixed else 1,
+        }
 
     def _possible_lags(self, held_out: Side, starts: Tensor, features: Features) -> list[int]:
         """0, 1, 2, 4 and so on, while most rows have that much history."""
@@ -142,8 +174,10 @@ class _Survey:
             for lags in self.lags
         }
         best = min(errors.values(), key=lambda error: float(error.mean()))
-        margin = max(LAG_GAIN, 1 / max(self.count, 1) ** 0.5)
-        return next(lags for lags, error in errors.items() if (error - best).max() <= (margin / 3 if lags else margin))
+        margin = max(LAG_GAIN, LAG_GAIN_PER_INPUT * self.frame, 1 / max(self.count, 1) ** 0.5)
+        fewest = next(lags for lags, error in errors.items() if (error - best).max() <= margin)
+        # Free runs gain from more rows than a single step shows.
+        return max(fewest, min(8, self.lags[-1])) if fewest and self.plant else fewest
 
     def _choose_products(self, plan: NodePlan) -> NodePlan:
         best, least = plan, self._errors(self._terms(plan))[0].mean() + math.log(1 - PRODUCT_GAIN)
@@ -153,8 +187,3 @@ class _Survey:
                 if (error := self._errors(self._terms(candidate))[0].mean()) < least:
                     best, least = candidate, error - LAG_GAIN
         return best
-
-    def _residuals(self, plan: NodePlan) -> Tensor:
-        terms, width = [*self._terms(plan), *self.curves, self.constant], self.scale.width
-        weights = solve(self.training_gram, terms, width, max(plan.ridge, 1e-8))
-        return self.design[..., -width:] - self.design[..., terms] @ weights

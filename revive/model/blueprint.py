@@ -20,12 +20,16 @@ class NodePlan(Section):
     """Normal parts in the noise of each continuous column."""
     atoms: tuple[tuple[float, ...], ...] = ()
     """For each continuous column, the normalised values that have a probability of their own."""
+    limits: tuple[tuple[float | None, float | None], ...] = ()
+    """For each continuous column, the normalised values at which it was seen to saturate, below and above."""
 
 
 class Blueprint(Section):
     observed: tuple[str, ...]
     """The variables that the logs hold. All others are hidden."""
     nodes: dict[str, NodePlan]
+    feedback: bool = True
+    """Whether the logged inputs react to the plant."""
 
 
 def shape_of(task: Task, name: str, settings: Settings) -> NetworkShape:

@@ -1,5 +1,6 @@
 """From a network's outputs to the distribution of a node's columns."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -48,7 +49,9 @@ class Head(nn.Module):
         self.parts, self.atoms = plan.parts, max(map(len, plan.atoms), default=0)
         shape = 3 * self.parts * (self.parts > 1) + self.atoms
         self.sizes = [self.first_numeric, self.numeric, self.numeric, self.continuous * shape]
-        self.bounded = any(slot.column.low is not None or slot.column.high is not None for slot in continuous)
+        limits = plan.limits or ((None, None),) * self.continuous
+        bounds = [_tightened(declared_bounds(slot), *limit) for slot, limit in zip(continuous, limits, strict=True)]
+        self.bounded = any(math.isfinite(bound) for pair in bounds for bound in pair)
         grid = [slot.column.num or 2 for slot in discrete]
         self.most = max(grid, default=0)
         self.register_buffer("spread", torch.ones(members, 1, 1, self.numeric))
@@ -57,8 +60,8 @@ class Head(nn.Module):
             "least_residual": [0.2 / (num - 1) for num in grid] + [0.0] * self.continuous,
             "columns": [slot.start for slot in scale.slots],
             "grid": [float(num) for num in grid],
-            "low": [declared_bounds(slot)[0] for slot in continuous],
-            "high": [declared_bounds(slot)[1] for slot in continuous],
+            "low": [low for low, _ in bounds],
+            "high": [high for _, high in bounds],
             "atom_values": [[*values, *[0.0] * (self.atoms - len(values))] for values in atoms],
             "atom_active": [[place < len(values) for place in range(self.atoms)] for values in atoms],
             "offsets": torch.linspace(-0.5, 0.5, self.parts).tolist(),  # parts that start alike stay alike
@@ -112,16 +115,18 @@ class Forecast:
     def distribution(self) -> Distribution:
         return self._joint(shaped=self.head.parts > 1)
 
-    def fitting_log_prob(self, target: Tensor) -> Tensor:
-        """The log-likelihood of each column that cloning maximises.
+    def fitting_log_prob(self, target: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The log-likelihood of each column that cloning maximises. `weights` apply to the centre and the spread.
 
         A mixture's likelihood favours its tallest part and lets the mean drift. So one normal part is fitted for
         the centre and the spread, and the mixture only for the shape around them.
         """
+        plain = self._joint(shaped=False).column_log_prob(target)
+        plain = plain if weights is None else plain * weights
         if self.head.parts == 1:
-            return self.distribution.column_log_prob(target)
+            return plain
         around = replace(self, loc=self.loc.detach(), raw_spread=self.raw_spread.detach())
-        return (self._joint(shaped=False).column_log_prob(target) + around.distribution.column_log_prob(target)) / 2
+        return (plain + around.distribution.column_log_prob(target)) / 2
 
     def _joint(self, shaped: bool) -> Distribution:
         head, discrete = self.head, self.head.discrete
@@ -151,6 +156,10 @@ class Forecast:
             return Mixture(loc, scale, log_weights, head.bounds)
         atoms = Atoms(head.atom_values, head.atom_active)
         return Mixture(loc, scale, log_weights, head.bounds, atoms, shape[..., : head.atoms])
+
+
+def _tightened(bounds: tuple[float, float], low: float | None, high: float | None) -> tuple[float, float]:
+    return bounds[0] if low is None else low, bounds[1] if high is None else high
 
 
 def declared_bounds(slot: Slot) -> tuple[float, float]:

@@ -39,7 +39,7 @@ class LinearMap(nn.Module):
         if not self.factors.shape[1]:
             return features
         clamped = pad(features[..., : self.factor_count].clamp(-self.reach, self.reach), (0, 1), value=1.0)
-        products, *others = (clamped[..., places] for places in self.factors)
+        products, *others = (clamped.index_select(-1, places) for places in self.factors)
         for factor in others:
             products = products * factor
         return torch.cat([features, products], -1)

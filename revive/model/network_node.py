@@ -36,11 +36,13 @@ class NetworkNode(nn.Module):
         shape: NetworkShape,
         members: int,
         generator: Generator,
+        logged: bool = True,
     ) -> None:
         super().__init__()
         self.name, self.plan, self.inputs = name, plan, task.nodes[name].inputs
         self.state = task.base(name) if task.base(name) in self.inputs else None
-        self.features = Features(members, self.inputs, None if is_plant(task, name) else name, plan.lags, scaling)
+        echo = name if logged and not is_plant(task, name) else None
+        self.features = Features(members, self.inputs, echo, plan.lags, scaling)
         self.head = Head(members, scaling[name], plan)
         self.linear_map = LinearMap(members, self.features, plan, self.head.numeric)
         self.filter = None

@@ -203,4 +203,5 @@ class Simulator(nn.Module):
         if node.kind == "shift":
             return ShiftNode(node, self.stackers[task.base(name)])
         shape = shape_of(task, name, self.settings)
-        return NetworkNode(task, name, self.scaling, self.blueprint.nodes[name], shape, self.members, generator)
+        plan = self.blueprint.nodes[name]
+        return NetworkNode(task, name, self.scaling, plan, shape, self.members, generator, name in self.observed)

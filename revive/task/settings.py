@@ -9,15 +9,17 @@ from revive.task.shapes import NetworkShape, Section
 
 class DataSettings(Section):
     split_ratio: float | None = Field(default=None, gt=0, lt=1)
-    """The share of rows on which the first member is judged. By default all members get equal shares."""
+    """The share of rows on which the first member is judged. By default all folds are equal."""
     split_mode: Literal["auto", "outside_traj", "inside_traj"] = "auto"
     """Hold out whole trajectories, or a part of each. `auto` cuts long recordings into blocks of time."""
+    folds: int = Field(default=8, ge=2, le=64)
+    """With more than two members, the rows are dealt into at least this many folds. All learn on the spare ones."""
     strict: bool = True
     """Refuse logs that disagree with an expert function or with their own `next_` arrays. If false, only warn."""
 
 
 class ModelSettings(Section):
-    members: int = Field(default=2, ge=2, le=32)
+    members: int = Field(default=4, ge=2, le=32)
     """Copies of the graph. Each is judged on its own fold of the rows and learns on the others."""
     linear_start: bool = True
     """Start each node from a least-squares linear map, and leave the network only the rest."""
@@ -31,6 +33,8 @@ class ModelSettings(Section):
     """The share of training windows whose history is cut short, so that nodes also learn to do without."""
     mixture: int = Field(default=3, ge=1, le=16)
     """Normal parts for a node whose held-out residuals are skewed, two-peaked or heavy-tailed. 1 switches this off."""
+    saturation: bool = True
+    """Treat the end of a state's logged range as a bound, where rows pile up on it."""
     atoms: bool = True
     """Give zero and the ends of a column's range a probability of their own, where rows pile up on them."""
     clamp: float = Field(default=3.0, ge=0)
@@ -38,16 +42,24 @@ class ModelSettings(Section):
 
 
 class CloningSettings(Section):
-    steps: int = Field(default=4000, ge=0)
+    steps: int = Field(default=5000, ge=0)
     """Optimiser steps."""
     batch: int = Field(default=256, ge=1)
     """Rows a step, for each member."""
     window: int = Field(default=16, ge=1)
     """Consecutive rows from which a recurrent node learns. The batch is cut into such windows."""
-    rate: float = Field(default=2e-3, gt=0)
+    rate: float = Field(default=5e-3, gt=0)
     """The learning rate. It falls along a cosine to a hundredth of this."""
-    weight_decay: float = Field(default=0.01, ge=0)
-    """AdamW's decay. It spares biases and norms."""
+    weight_decay: float | None = Field(default=None, ge=0)
+    """AdamW's decay, which spares biases and norms. By default 2000 divided by the number of rows, and at most 1."""
+    averaging: float = Field(default=0.99, ge=0, lt=1)
+    """The decay a step of the moving average of the weights, which is what is judged and kept. 0 switches it off."""
+    even_weighting: bool = True
+    """Weigh each row's likelihood by its predicted spread, so that a node does not give up on the hard rows."""
+    effect_weight: float = Field(default=10.0, ge=0)
+    """The weight of the penalty on the task file's `effects`, in every phase."""
+    patience: int = Field(default=1000, ge=1)
+    """A node rests once none of its members has improved on held-out rows for this many steps."""
     clip: float = Field(default=50.0, gt=0)
     """The largest gradient norm."""
     judge_every: int = Field(default=100, ge=1)
@@ -57,24 +69,32 @@ class CloningSettings(Section):
 
 
 class FreeRunSettings(Section):
-    steps: int = Field(default=400, ge=0)
+    steps: int = Field(default=600, ge=0)
     """Optimiser steps. 0 skips the phase."""
     batch: int = Field(default=32, ge=1)
     """Windows in a step, for each member."""
     horizon: int = Field(default=64, ge=1)
-    """Steps in a window at the end of the phase."""
-    stages: int = Field(default=3, ge=1, le=12)
-    """The horizon doubles from one stage to the next."""
-    rate: float = Field(default=1e-3, gt=0)
-    """The learning rate, which falls as in cloning. The decay and the clip are those of `cloning`."""
-    anchor: float = Field(default=1.0, ge=0)
-    """The weight of the one-step loss beside the free-run error."""
-    tolerance: float = Field(default=0.02, ge=0)
-    """Under feedback, weights count as worse once their held-out one-step error has grown by more than this share."""
-    judge_every: int = Field(default=25, ge=1)
+    """Steps in a window in the second half of the phase. The first half has a quarter, then half of that."""
+    rate: float = Field(default=3e-3, gt=0)
+    """The learning rate, which falls as in cloning. The decay is that of `cloning`."""
+    clip: float = Field(default=1.0, gt=0)
+    """The largest gradient norm."""
+    judge_every: int = Field(default=50, ge=1)
     """Steps between held-out free runs, which have the horizon of `selection`."""
     judge_windows: int = Field(default=256, ge=1)
     """Windows in such an evaluation, for each member."""
+    feedback: Literal["auto", "yes", "no"] = "auto"
+    """Whether the logged inputs react to the plant. If they do, the `feedback_` settings apply."""
+    feedback_model_error: float = Field(default=0.02, ge=0)
+    """Skip the phase unless the members' disagreement is at least this share of their one-step squared error."""
+    feedback_horizon: int = Field(default=20, ge=1)
+    """In place of `horizon`."""
+    feedback_rate: float = Field(default=5e-4, gt=0)
+    """In place of `rate`."""
+    feedback_anchor: float = Field(default=2.5, ge=0)
+    """The weight of the one-step loss beside the free-run error."""
+    feedback_tolerance: float = Field(default=0.02, ge=0)
+    """Weights whose held-out one-step error has grown by more than this share are not kept."""
 
 
 class MatcherGroup(Section):
@@ -220,7 +240,7 @@ class RunSettings(Section):
 class Settings(Section):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
-    transition: NetworkShape = NetworkShape()
+    transition: NetworkShape = NetworkShape(depth=3)
     """The networks of `next_` and `delta_` nodes."""
     policy: NetworkShape = NetworkShape()
     """The networks of all other nodes."""
@@ -229,3 +249,7 @@ class Settings(Section):
     adversarial: AdversarialSettings = AdversarialSettings()
     selection: SelectionSettings = SelectionSettings()
     run: RunSettings = RunSettings()
+
+    def fold_count(self, validation_files: bool = False) -> int:
+        members = self.model.members
+        return members if members == 2 else max(members, self.data.folds + validation_files)

@@ -1,0 +1,47 @@
+"""Holds the simulator to the effects that the task file declares."""
+
+from collections.abc import Collection
+
+import torch
+from torch import Tensor
+
+from revive.data.rows import Rows
+from revive.learn.phase import Context
+from revive.model.effects import Probe
+from revive.model.head import SPREAD_FLOOR
+from revive.model.simulator import Simulator
+
+MARGIN = 0.05  # the least slope, in typical changes for each half range of the cause; at zero, half would fail
+_SCALE_ROWS = 4096
+
+
+class EffectPenalty:
+    def __init__(self, probe: Probe, context: Context) -> None:
+        self.probe, self.team, self.weight = probe, context.team, context.settings.cloning.effect_weight
+        self.unit = self._typical_change(context)
+
+    def __call__(self, rows: Rows) -> Tensor:
+        """[M]. A hinge on the slope, at the logged cause and anywhere in and beyond its range."""
+        terms = []
+        for anywhere in (False, True):
+            slope, usable = self.probe.slopes(rows, anywhere)
+            terms.append(self.team.mean((MARGIN - slope / self.unit).relu(), usable))
+        return self.weight * torch.stack(terms).mean(0)
+
+    def _typical_change(self, context: Context) -> Tensor:
+        """[M, 1, 1]. How much the affected column moves from one row to the next."""
+        name, column = self.probe.effect.node, self.probe.column
+        rows = context.training.windows(context.training.spread_out(_SCALE_ROWS, 2, rollout=False), 2)
+        if name not in rows.values:
+            return torch.ones(1, 1, 1, device=context.device)
+        change, known = rows.values[name][..., column].diff(dim=1), rows.known[name][..., column].all(1, keepdim=True)
+        size = ((change * known).square().sum(2, keepdim=True) / known.sum(2, keepdim=True).clamp(min=1)).sqrt()
+        return torch.where(size > SPREAD_FLOOR, size, 1.0)
+
+
+def effect_penalties(simulator: Simulator, context: Context, networks: Collection[str]) -> list[EffectPenalty]:
+    """Those of the effects that pass through any of these nodes."""
+    if not context.settings.cloning.effect_weight:
+        return []
+    probes = [Probe(simulator, effect) for effect in simulator.task.effects]
+    return [EffectPenalty(probe, context) for probe in probes if probe.path.intersection(networks)]
