@@ -12,6 +12,7 @@ from revive.run.folder import RunFolder
 from revive.run.job import Data, Job
 from revive.run.learner import choose_device
 from revive.run.log_file import LogFile
+from revive.run.seeds import Seeds
 from revive.run.training import train_job
 from revive.task.settings import Settings
 from revive.task.settings_file import Config, read_settings
@@ -46,7 +47,7 @@ def train(
     folder.check_free(resume)
     base = folder.read_record().settings if folder.record.exists() else Settings()
     settings, chosen_device = read_settings(base, config, overrides), choose_device(device)
-    with LogFile() as log_file:
+    with LogFile() as log_file, Seeds(seed, chosen_device).borrowing_globals():
         graph = read_task(Path(task))
         code = UserCode(graph, Path(losses) if losses else None, Path(rules) if rules else None)
         job = Job.read(graph, data, val, settings, seed, code)

@@ -10,7 +10,7 @@ from tensorboardX.record_writer import RecordWriter
 
 
 class EventFile:
-    """Written from the caller's thread. `SummaryWriter` has a thread of its own, and hangs when a full disk kills it."""
+    """Written from the caller's thread. `SummaryWriter` has its own, and hangs when a full disk kills that."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -12,7 +12,7 @@ from loguru import logger
 from revive.data.scaling import scaling_from_json
 from revive.errors import ReviveError
 from revive.model.simulator import Simulator
-from revive.run.files import damaged, read_tensors
+from revive.run.files import PARTIAL, damaged, read_tensors
 from revive.run.record import RunRecord
 from revive.task.graph import Task
 from revive.task.task_file import parse_task
@@ -21,12 +21,13 @@ from revive.task.user_code import experts_only
 
 class RunFolder:
     def __init__(self, path: str | PathLike[str]) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.record = self.path / "run.json"
         self.weights = self.path / "weights.safetensors"
         self.sample = self.path / "sample.safetensors"
         self.code = self.path / "code"
-        self.lock = self.path / ".lock"
+        self.log = self.path / "train.log"
+        self.lock = self.path / ".revive-lock"
 
     def read_record(self) -> RunRecord:
         if not self.record.exists():
@@ -64,11 +65,15 @@ class RunFolder:
                 raise ReviveError(
                     f"{self.path} already holds a run. Give another folder, or continue it with --resume."
                 )
-        elif self.path.exists() and any(self.path.iterdir()) and not self.lock.exists():
-            raise ReviveError(f"{self.path} is not empty. Give a new folder for the run.")
+        elif self.path.exists():
+            first_parts = (self.lock, self.log, self.code, self.sample, self.weights, self.record)
+            left_over = {part.name for part in first_parts} if self.lock.exists() else set()
+            if any(entry.name.removesuffix(PARTIAL) not in left_over for entry in self.path.iterdir()):
+                raise ReviveError(f"{self.path} is not empty. Give a new folder for the run.")
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Only one process at a time writes to a run. A killed one leaves no lock behind."""
         self.path.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.lock)
         try:

@@ -1,6 +1,7 @@
 """A training job: the user's files, read and checked. It is all that a worker needs."""
 
 import hashlib
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,11 +18,13 @@ from revive.data.table import Table
 from revive.data.windows import Side
 from revive.errors import ReviveError
 from revive.model.blueprint import Blueprint
-from revive.run.record import FORMAT, DataFile, RunRecord
+from revive.run.files import FORMAT
+from revive.run.record import DataFile, RunRecord
 from revive.run.seeds import derive
 from revive.task.graph import Task
 from revive.task.settings import Settings
 from revive.task.user_code import UserCode
+from revive.task.user_modules import importing_from, run_file
 
 Data = DataSource | Sequence[DataSource]
 
@@ -40,14 +43,17 @@ class Job:
 
     @classmethod
     def read(cls, task: Task, data: Data, val: Data | None, settings: Settings, seed: int, code: UserCode) -> "Job":
-        split = settings.data
+        split, seed = settings.data, operator.index(seed)
         logs = read_logs(task, data, code.experts, split.strict)
         _check_stacks(task, logs)
         scaling, training_rows = fit_scaling(task, logs), logs.rows
         if val is not None:
-            logs = concatenate([logs, read_logs(task, val, code.experts, split.strict)])
+            validation = read_logs(task, val, code.experts, split.strict)
+            _check_apart(logs, validation)
+            logs = concatenate([logs, validation])
         rng, validation_rows = np.random.default_rng(derive(seed, "folds")), logs.rows - training_rows
-        folds = assign_folds(logs, settings.model.members, rng, split.split_ratio, split.split_mode, validation_rows)
+        count = settings.fold_count(val is not None)
+        folds = assign_folds(logs, count, rng, split.split_ratio, split.split_mode, validation_rows)
         return cls(task, settings, seed, code, logs, validation_rows, folds, scaling)
 
     def sides(self, device: torch.device) -> tuple[Side, Side]:
@@ -57,10 +63,18 @@ class Job:
     @cached_property
     def files(self) -> dict[str, bytes]:
         """The user's Python files, under their paths in the run's `code` folder."""
+        return {name: path.read_bytes() for name, path in self.paths.items()}
+
+    @cached_property
+    def paths(self) -> dict[str, Path]:
+        """Where those files lie. They include what the losses and the rule import from their own folders."""
         paths: dict[str, Path] = dict(self.code.files)
         for role, path in {"losses": self.code.losses_path, "rules": self.code.rules_path}.items():
-            paths |= {f"{role}/{path.name}": path} if path else {}
-        return {name: path.read_bytes() for name, path in paths.items()}
+            if path:
+                with importing_from(path.parent) as siblings:
+                    run_file(path)
+                paths |= {f"{role}/{name}": each for name, each in ({path.name: path.absolute()} | siblings).items()}
+        return paths
 
     def record(self, blueprint: Blueprint) -> RunRecord:
         first_validation_row = self.logs.rows - self.validation_rows
@@ -92,6 +106,16 @@ def rows_of(logs: Logs, source: Source) -> Logs:
     values = {name: array[source.begin : source.end] for name, array in logs.values.items()}
     whole = Source(source.name, 0, source.end - source.begin)
     return Logs(values, logs.ends[inside] - source.begin, logs.terminal[inside], (whole,))
+
+
+def _check_apart(training: Logs, validation: Logs) -> None:
+    learned = {rows_of(training, source).fingerprint(): source.name for source in training.sources}
+    for source in validation.sources:
+        if twin := learned.get(rows_of(validation, source).fingerprint()):
+            raise ReviveError(
+                f"{source.name} in --val holds the same rows as {twin} in --data, so the simulator would be judged on "
+                "what it has learned. Give it only once."
+            )
 
 
 def _check_stacks(task: Task, logs: Logs) -> None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import torch
@@ -20,9 +20,12 @@ from revive.task.settings import RunSettings
 class Checkpoint:
     phase: int
     step: int
-    """The last step taken. At 0 the phase has not begun, and `tensors` is the model's state, not the phase's."""
+    """The last step taken. At 0 the phase has not begun."""
     seconds: float
-    tensors: Mapping[str, Tensor]
+    model: Mapping[str, Tensor]
+    """The model as the phase found it, so that a resumed phase is built exactly as the first one was."""
+    state: Mapping[str, Tensor] = field(default_factory=dict)
+    """The phase after `step`."""
 
 
 class Recorder(Protocol):
@@ -31,6 +34,8 @@ class Recorder(Protocol):
     def progress(self, phase: str, step: int, steps: int) -> None: ...
 
     def log(self, line: dict[str, Any]) -> None: ...
+
+    def tell(self, message: str) -> None: ...
 
     def warn(self, message: str) -> None: ...
 
@@ -50,27 +55,34 @@ class Loop:
 
     def run(self, phases: Sequence[Callable[[], Phase]], resumed: Checkpoint | None = None) -> None:
         """Each phase is built when its turn comes, from the model as the one before left it."""
-        start = resumed or Checkpoint(0, 0, 0.0, self.model.state_dict())
+        start = resumed or self._before(0)
         self._began = time.monotonic() - start.seconds
-        if not start.step:
-            self.model.load_state_dict(start.tensors)
+        _restore(self.model, start.model)
         with self.seeds.borrowing_globals():
             for number in range(start.phase, len(phases)):
                 self._turn_to(number, 0)
                 phase = phases[number]()
-                taken = start.step if number == start.phase else 0
-                if taken:
-                    phase.load_state_dict(start.tensors)
-                else:
-                    self._log(phase, 0, phase.judge(0, last=False))
-                self._run_phase(number, phase, taken)
-                self._finish(phase)
-                self.recorder.checkpoint(Checkpoint(number + 1, 0, self._seconds(), self.model.state_dict()))
+                if start.step:
+                    _restore(phase, start.state)
+                if phase.steps:
+                    self._run_phase(phase, start)
+                    self._finish(phase)
+                elif reason := getattr(phase, "skipped_because", None):
+                    self.recorder.tell(reason)
+                del phase  # its memory is free before the next one is built
+                start = self._before(number + 1)
+                self.recorder.checkpoint(start)
 
-    def _run_phase(self, number: int, phase: Phase, taken: int) -> None:
+    def _before(self, phase: int) -> Checkpoint:
+        model = {name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()}
+        return Checkpoint(phase, 0, self._seconds(), model)
+
+    def _run_phase(self, phase: Phase, start: Checkpoint) -> None:
         interval = math.ceil(phase.steps / self.settings.checkpoints)
-        for step in range(taken + 1, phase.steps + 1):
-            self._turn_to(number, step)
+        if not start.step:
+            self._log(phase, 0, phase.judge(0, last=False))
+        for step in range(start.step + 1, phase.steps + 1):
+            self._turn_to(start.phase, step)
             metrics = phase.advance(step)
             reason = phase.stop_reason()
             last = step == phase.steps or reason is not None
@@ -83,7 +95,7 @@ class Loop:
                 self.recorder.warn(f"The {phase.name} phase stopped at step {step}: {reason}.")
                 return
             if step % interval == 0 and not last:
-                self.recorder.checkpoint(Checkpoint(number, step, self._seconds(), phase.state_dict()))
+                self.recorder.checkpoint(replace(start, step=step, seconds=self._seconds(), state=phase.state_dict()))
 
     def _finish(self, phase: Phase) -> None:
         for warning in phase.finish():
@@ -105,7 +117,8 @@ class Loop:
 
     def _log(self, phase: Phase, step: int, metrics: Metrics, stopped: str | None = None) -> None:
         self.check()
-        metrics = metrics | {"skipped": torch.stack([each.skipped for each in _optimisers(phase)]).sum(0)}
+        if optimisers := _optimisers(phase):
+            metrics = metrics | {"skipped": torch.stack([each.skipped for each in optimisers]).sum(0)}
         figures = dict(zip(metrics, torch.stack([value.float() for value in metrics.values()]).tolist(), strict=True))
         line: dict[str, Any] = {"phase": phase.name, "step": step, "seconds": round(self._seconds(), 4)}
         line |= {name: _plain(sum(members) / len(members)) for name, members in figures.items()}
@@ -118,6 +131,15 @@ class Loop:
 
     def _seconds(self) -> float:
         return time.monotonic() - self._began
+
+
+def _restore(module: nn.Module, tensors: Mapping[str, Tensor]) -> None:
+    try:
+        module.load_state_dict(tensors)
+    except RuntimeError:
+        raise ReviveError(
+            "The checkpoint does not fit this run. Resume with the version of revive that wrote it, or train again."
+        ) from None
 
 
 def _optimisers(phase: Phase) -> list[Optimiser]:

@@ -44,6 +44,7 @@ def _choices(node: NetworkNode) -> list[str]:
         f"products up to degree {plan.degree}": plan.degree > 1,
         f"noise in {plan.parts} parts": plan.parts > 1,
         "point masses": plan.atoms,
+        "saturation": plan.limits,
     }
     return [choice for choice, made in choices.items() if made]
 

@@ -6,14 +6,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from revive.errors import ReviveError
 from revive.model.blueprint import Blueprint
-from revive.run.files import damaged, replace_file
+from revive.run.files import check_format, damaged, replace_file
 from revive.task.settings import Settings
 from revive.task.settings_file import flatten
 from revive.task.shapes import Section
-
-FORMAT = 1
 
 
 class DataFile(Section):
@@ -43,8 +40,7 @@ class RunRecord(Section):
             version = payload["format"]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged(path, f"{type(error).__name__}: {error}") from None
-        if version != FORMAT:
-            raise ReviveError(f"{path} has format {version}, and this revive reads format {FORMAT}. Upgrade revive.")
+        check_format(path, version)
         try:
             return cls.model_validate(payload)
         except ValidationError as error:
@@ -58,14 +54,19 @@ class RunRecord(Section):
         """What keeps a run with this record from being resumed as `new`."""
         if place := _first_difference(self.task, new.task):
             return f"the task file {new.task_file} has changed at {place}"
+        # Before the data, part of which an expert function may have computed.
+        for name in self.code | new.code:
+            if self.code.get(name) != new.code.get(name):
+                fate = "is new" if name not in self.code else "has changed" if name in new.code else "is not given"
+                return f"the Python file {name} {fate}"
         for old_file, new_file in zip(self.data, new.data, strict=False):
-            if (old_file.fingerprint, old_file.validation) != (new_file.fingerprint, new_file.validation):
+            if old_file.fingerprint == new_file.fingerprint and old_file.validation != new_file.validation:
+                return f"the data has changed: {new_file.name} has moved between --data and --val"
+            if old_file.fingerprint != new_file.fingerprint:
                 return f"the data has changed: {new_file.name} is not the {old_file.name} that the run began with"
         if len(self.data) != len(new.data):
             began, now = (", ".join(file.name for file in record.data) for record in (self, new))
             return f"the data has changed: it began with {began}, and now has {now}"
-        if place := _first_difference(self.code, new.code):
-            return f"the Python file {place} has changed"
         old_settings, new_settings = ({"--seed": each.seed} | flatten(each.settings) for each in (self, new))
         for name, value in old_settings.items():
             if value != new_settings[name] and not name.startswith("run."):

@@ -14,9 +14,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextC
 from torch import Tensor
 
 from revive.run.events import EventFile
-from revive.run.files import damaged, read_tensors, write_tensors
+from revive.run.files import FORMAT, append_line, check_format, damaged, read_tensors, write_tensors
 from revive.run.loop import Checkpoint
-from revive.run.record import FORMAT
 
 
 class FolderRecorder(ExitStack):
@@ -39,20 +38,19 @@ class FolderRecorder(ExitStack):
 
     def rewind(self) -> Checkpoint | None:
         """Cuts the metrics back to the latest checkpoint, and returns that."""
-        checkpoint, size = None, 0
-        if self._checkpoint.exists():
-            tensors, notes = read_tensors(self._checkpoint)
-            if notes.get("format") != FORMAT:
-                raise damaged(self._checkpoint, f"its format is {notes.get('format')}, not {FORMAT}")
-            checkpoint, size = Checkpoint(notes["phase"], notes["step"], notes["seconds"], tensors), notes["metrics"]
-        with self._metrics.open("ab") as file:
-            file.truncate(min(size, file.tell()))
+        checkpoint, size = self._read_checkpoint() if self._checkpoint.exists() else (None, 0)
         shutil.rmtree(self._events_folder, ignore_errors=True)
         self._events = EventFile(self._events_folder)
         self.callback(self._events.close)
-        with self._metrics.open() as lines:
-            for line in lines:
-                self._events.add(json.loads(line))
+        with self._metrics.open("a+b") as file:
+            file.seek(0)
+            kept = 0
+            while kept < size and (line := _parsed(file.readline())):
+                self._events.add(line)
+                kept = file.tell()
+            file.truncate(kept)
+        if kept < size:
+            self.warn(f"{self._metrics} has lost some of its lines. Training goes on without them.")
         return checkpoint
 
     def progress(self, phase: str, step: int, steps: int) -> None:
@@ -61,12 +59,14 @@ class FolderRecorder(ExitStack):
         self._progress.update(self._bars[phase], completed=step, held_out=self._held_out)
 
     def log(self, line: dict[str, Any]) -> None:
-        with self._metrics.open("a") as file:
-            file.write(json.dumps(line) + "\n")
+        append_line(self._metrics, json.dumps(line))
         self._events.add(line)
         if line.get("held_out") is not None:
             self._held_out = f"held-out {line['held_out']:.4g}"
             logger.trace(f"{line['phase']} step {line['step']}: {self._held_out}")
+
+    def tell(self, message: str) -> None:
+        logger.info(message)
 
     def warn(self, message: str) -> None:
         logger.warning(message)
@@ -76,7 +76,29 @@ class FolderRecorder(ExitStack):
             os.fsync(file.fileno())
             size = file.tell()
         place = {"phase": checkpoint.phase, "step": checkpoint.step, "seconds": checkpoint.seconds}
-        write_tensors(self._checkpoint, checkpoint.tensors, {"format": FORMAT, "metrics": size} | place)
+        tensors = {f"model/{name}": tensor for name, tensor in checkpoint.model.items()}
+        tensors |= {f"state/{name}": tensor for name, tensor in checkpoint.state.items()}
+        write_tensors(self._checkpoint, tensors, {"format": FORMAT, "metrics": size} | place)
 
     def publish(self, weights: Mapping[str, Tensor]) -> None:
         write_tensors(self._weights, weights)
+
+    def _read_checkpoint(self) -> tuple[Checkpoint, int]:
+        """The checkpoint, and the size that the metrics had then."""
+        tensors, notes = read_tensors(self._checkpoint)
+        check_format(self._checkpoint, notes.get("format"))
+        model, state = (
+            {name.removeprefix(part): tensor for name, tensor in tensors.items() if name.startswith(part)}
+            for part in ("model/", "state/")
+        )
+        try:
+            return Checkpoint(notes["phase"], notes["step"], notes["seconds"], model, state), notes["metrics"]
+        except KeyError as error:
+            raise damaged(self._checkpoint, f"it lacks {error}") from None
+
+
+def _parsed(line: bytes) -> dict[str, Any] | None:
+    try:
+        return json.loads(line) if line.endswith(b"\n") else None
+    except ValueError:
+        return None

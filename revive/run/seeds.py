@@ -1,9 +1,12 @@
 """One seed covers a run. Every step is seeded by its name, so a checkpoint needs no random state."""
 
 import hashlib
+import operator
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 
@@ -13,7 +16,7 @@ def derive(*parts: object) -> int:
 
 class Seeds:
     def __init__(self, seed: int, device: torch.device, rank: int = 0) -> None:
-        self.seed, self.rank, self.device = seed, rank, device
+        self.seed, self.rank, self.device = operator.index(seed), rank, device
         self.draws, self.noise, self.weights = torch.Generator(device), torch.Generator(device), torch.Generator()
         self.turn_to("start")
 
@@ -23,13 +26,22 @@ class Seeds:
         self.noise.manual_seed(derive(self.seed, "noise", self.rank, *place))
 
     def turn_globals_to(self, *place: object) -> None:
-        """Users' code draws from torch's global generators."""
+        """Users' code draws from the global generators of torch, NumPy and Python."""
         seed = derive(self.seed, "user", self.rank, *place)
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
     @contextmanager
     def borrowing_globals(self) -> Iterator[None]:
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            yield
+        """The caller's own random numbers go on afterwards as if nothing had happened."""
+        of_python, of_numpy = random.getstate(), np.random.get_state()
+        try:
+            with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+                self.turn_globals_to("start")
+                yield
+        finally:
+            random.setstate(of_python)
+            np.random.set_state(of_numpy)

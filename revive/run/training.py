@@ -1,43 +1,67 @@
 """From a job to a finished run folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import torch
 from loguru import logger
 from rich.console import Console
+from rich.text import Text
 
 from revive.errors import ReviveError
-from revive.run.files import replace_file, write_tensors
+from revive.evaluation.summary import summarise
+from revive.model.blueprint import shape_of
+from revive.run.files import read_tensors, replace_file, write_tensors
 from revive.run.folder import RunFolder
 from revive.run.job import Job
 from revive.run.learner import Learner
 from revive.run.log_file import LogFile
 from revive.run.overview import describe, overview
+from revive.run.parcel import JobWork
 from revive.run.record import RunRecord
 from revive.run.recorder import FolderRecorder
 from revive.run.sample import write_sample
+from revive.run.work import Workers
 
 
-def train_job(job: Job, folder: RunFolder, device: torch.device, console: Console, log_file: LogFile) -> None:
+def train_job(
+    job: Job,
+    folder: RunFolder,
+    device: torch.device,
+    console: Console,
+    log_file: LogFile,
+    workers: Workers | None = None,
+) -> None:
     """Starts the run, or continues the one that the folder holds. Nothing is written until the job has been tried."""
     earlier = folder.read_record() if folder.record.exists() else None
     if earlier and (change := earlier.first_change(job.record(earlier.blueprint))):
         raise ReviveError(f"{folder.path} cannot be resumed: {change}. Undo that, or train into another folder.")
+    if earlier and earlier.finished:
+        console.print(Text(f"{folder.path} has finished already. Nothing was changed."), soft_wrap=True)
+        return
+    if workers and workers.count > 1:
+        _check_shareable(job)
     learner = Learner(job, device, earlier.blueprint if earlier else None)
     learner.prepare()
     simulator, record = learner.simulator, job.record(learner.simulator.blueprint)
     console.print(overview(simulator, job.logs))
     for name in simulator.networks:
         logger.trace(f"{name}: {describe(simulator, name)}")
-    with disk_errors_explained(folder), folder.locked():
-        log_file.open(folder.path / "train.log")
+    with workers or nullcontext(), disk_errors_explained(folder), folder.locked():
         if earlier is None:
-            folder.check_free(resume=False)
+            folder.check_free(resume=False)  # another process may have got there in the meantime
             _create(folder, job, record, learner)
+        log_file.open(folder.log)
         with FolderRecorder(folder.path, folder.weights, console) as recorder:
-            learner.learn(recorder, recorder.resumed)
+            if workers:
+                workers.run(JobWork(job, simulator), recorder)
+                simulator.load_state_dict(read_tensors(folder.weights)[0])
+            else:
+                learner.learn(recorder, recorder.resumed)
+        summary = summarise(simulator, learner.context.held_out, folder.path)
         record.model_copy(update={"finished": True}).write(folder.record)
+    console.print(summary)
+    console.print(Text(f"The run is in {folder.path}"), soft_wrap=True)
 
 
 @contextmanager
@@ -49,6 +73,16 @@ def disk_errors_explained(folder: RunFolder) -> Iterator[None]:
             f"Could not write to {folder.path}: {error.strerror or error}. What it holds is whole. "
             "Make room or fix the permissions, then repeat the command with --resume."
         ) from None
+
+
+def _check_shareable(job: Job) -> None:
+    """Each worker's batch norms would learn statistics of their own, and the workers' weights would part."""
+    shapes = {f"The node {name!r}": shape_of(job.task, name, job.settings) for name in job.task.networks}
+    if (adversarial := job.settings.adversarial).rounds:
+        shapes |= {"adversarial.matcher": adversarial.matcher, "adversarial.value": adversarial.value}
+    for name, shape in shapes.items():
+        if shape.normalization == "bn":
+            raise ReviveError(f"{name} has `normalization: bn`, which workers cannot share. Use `ln`, or one worker.")
 
 
 def _create(folder: RunFolder, job: Job, record: RunRecord, learner: Learner) -> None:
