@@ -42,4 +42,5 @@ def steps(overrides: Sequence[str]) -> dict[str, list[str]]:
     training = ["--config", "settings.yaml", *(["--set", *overrides] if overrides else [])]
     return {
         "Learn a simulator": ["train", "task.yaml", "--data", "logs.npz", "--out", "run", *training],
+        "Check it on days that it never saw": ["evaluate", "run", "--data", "test.npz"],
     }

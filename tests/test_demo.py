@@ -1,0 +1,77 @@
+import contextlib
+import io
+import json
+import runpy
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import revive
+from revive.cli import main
+from revive.demo import greenhouse
+
+QUICK = ["model.members=2", "cloning.steps=100", "free_run.steps=3", "adversarial.rounds=4"]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    """The folder, whose name a shell or a glob would misread, and what the demo printed."""
+    folder, began_in = tmp_path_factory.mktemp("demo") / "my [first] $try", Path.cwd()
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert main(["demo", "--out", str(folder), "--set", *QUICK]) == 0
+    assert Path.cwd() == began_in
+    return folder, printed.getvalue()
+
+
+def test_the_simulator_follows_unseen_days_far_better_than_nothing_changes(demo):
+    folder, _ = demo
+    with np.load(folder / "test.npz") as logs:
+        days = {
+            name: logs[name].reshape(len(logs["index"]), greenhouse.STEPS_A_DAY, -1) for name in set(logs) - {"index"}
+        }
+    start, given = days["climate"][:, 0], {"heater": days["heater"], "weather": days["weather"]}
+    simulated = revive.load(folder / "run").rollout({"climate": start}, given)["next_climate"]
+    error, unchanged = (np.abs(guess - days["next_climate"]).mean((0, 1)) for guess in (simulated, start[:, None]))
+    assert (error < unchanged / 4).all()
+
+
+def test_it_prints_commands_that_can_be_typed(demo):
+    folder, printed = demo
+    cd, train, *_ = [shlex.split(line[2:]) for line in printed.splitlines() if line.startswith("$ ")]
+    assert cd == ["cd", str(folder)]
+    assert train == [
+        *shlex.split("revive train task.yaml --data logs.npz --out run --config settings.yaml --set"),
+        *QUICK,
+    ]
+
+
+def test_set_beats_the_settings_file_and_leaves_the_rest_of_it(demo):
+    settings = json.loads((demo[0] / "run" / "run.json").read_text())["settings"]
+    assert (settings["cloning"]["steps"], settings["adversarial"]["horizon"]) == (100, 24)
+
+
+def test_the_logged_controller_leaves_room_for_a_better_one(demo):
+    get_reward = runpy.run_path(str(demo[0] / "reward.py"))["get_reward"]
+
+    def cost(controller):
+        logs = greenhouse.record(8, 1, controller)
+        return -get_reward({name: torch.tensor(array) for name, array in logs.items()}).mean()
+
+    assert cost(lambda row: np.clip(8 + 5 * (20 - row["climate"][:, :1]), 0, 20)) < cost(None) / 3
+
+
+@pytest.mark.parametrize("out", [".", "task.yaml", "task.yaml/below"])
+def test_it_overwrites_nothing(tmp_path, capsys, out):
+    (tmp_path / "task.yaml").write_text("mine")
+    assert main(["demo", "--out", str(tmp_path / out)]) == 1
+    assert str(tmp_path / out) in capsys.readouterr().err
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"task.yaml": "mine"}
+
+
+def test_a_mistyped_setting_is_refused_before_anything_is_written(tmp_path, capsys):
+    assert main(["demo", "--out", str(tmp_path / "demo"), "--set", "cloning.step=5"]) == 1
+    assert "Did you mean 'cloning.steps'?" in capsys.readouterr().err
+    assert not (tmp_path / "demo").exists()
