@@ -1,0 +1,91 @@
+"""Writes settings.md from the settings' own definitions. `make docs` runs it."""
+
+import json
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, Union, get_args, get_origin
+
+from pydantic.fields import FieldInfo
+
+from revive.task.settings import Settings
+from revive.task.shapes import Section
+
+PAGE = Path(__file__).with_name("settings.md")
+COMMANDS: dict[str, Section] = {"revive train": Settings()}
+INTRODUCTION = """\
+<!-- Written by `make docs` from the settings' definitions in revive/task/. Edit those, not this page. -->
+# Settings
+
+A setting comes from its default, then a `--config` file, then `--set`; the later one wins. In Python these are
+`config`, a file or a dict, and `overrides`. Names may be nested or dotted, and an unknown name is an error.
+
+```yaml
+cloning: {steps: 1000}
+adversarial.rounds: 0
+```
+
+```sh
+revive train task.yaml --data logs.npz --out run --config settings.yaml --set cloning.steps=2000 transition.width=64
+```
+
+One node's network, loss and memory are set in the [task file](task-file.md#node-settings).
+"""
+_KINDS = {bool: "`true`, `false`", int: "integer", float: "number", str: "text", NoneType: "`null`"}
+_BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤", "min_length": "length ≥", "max_length": "length ≤"}
+
+
+def page() -> str:
+    blocks = [INTRODUCTION.rstrip()]
+    for command, settings in COMMANDS.items():
+        blocks += [f"## `{command}`", *_tables(settings, "")]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _tables(section: Section, prefix: str) -> list[str]:
+    """The section's own table, then those of the sections inside it."""
+    rows, inner, defaults = [], [], section.model_dump(mode="json")
+    for key, field in type(section).model_fields.items():
+        name, value = prefix + key, getattr(section, key)
+        if isinstance(value, Section):
+            inner += [f"### `{name}`", *filter(None, [field.description]), *_tables(value, f"{name}.")]
+            continue
+        rows.append(_row(name, defaults[key], field))
+        for entry in filter(_is_section, get_args(field.annotation)):
+            rows += [_row(f"{name}[].{part}", each.default, each) for part, each in entry.model_fields.items()]
+    header = ["| Name | Default | Allowed | Meaning |", "|---|---|---|---|"]
+    return (["\n".join(header + rows)] if rows else []) + inner
+
+
+def _row(name: str, default: Any, field: FieldInfo) -> str:
+    shown = "required" if field.is_required() else _as_yaml(default)
+    meaning = " ".join((field.description or "").split()).replace("|", r"\|")
+    return f"| `{name}` | {shown} | {_allowed(field)} | {meaning} |"
+
+
+def _allowed(field: FieldInfo) -> str:
+    limits = [(sign, getattr(rule, key, None)) for key, sign in _BOUNDS.items() for rule in field.metadata]
+    bounds = " and ".join(f"{sign} {limit:,}" for sign, limit in limits if limit is not None)
+    return _kind(field.annotation) + (f"; {bounds}" if bounds else "")
+
+
+def _kind(annotation: Any) -> str:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Literal:
+        return ", ".join(map(_as_yaml, arguments))
+    if origin in (Union, UnionType):
+        return " or ".join(map(_kind, arguments))
+    if origin is tuple:
+        return "list of names" if arguments[0] is str else "list"
+    return "mapping" if origin is dict or _is_section(annotation) else _KINDS[annotation]
+
+
+def _is_section(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Section)
+
+
+def _as_yaml(value: Any) -> str:
+    return "`" + json.dumps(value).replace('"', "") + "`"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
