@@ -22,6 +22,8 @@ def read_settings(base: S, config: Config = None, overrides: Sequence[str] | Map
     values, origins = dict(defaults), {}
     for where, changes in (_read_config(config), _read_overrides(overrides)):
         for name, value in _leaves(changes):
+            if origins.get(name) == where and values[name] != value:
+                raise ReviveError(f"{where}: {name} is set twice, to {values[name]!r} and {value!r}. Keep one.")
             if name not in defaults:
                 _refuse_unknown(where, name, value, defaults)
                 continue
@@ -63,7 +65,7 @@ def _read_overrides(overrides: Sequence[str] | Mapping[str, Any]) -> tuple[str, 
 def _refuse_unknown(where: str, name: str, value: Any, known: Mapping[str, Any]) -> None:
     """Lets only an empty section pass, as left by commenting out all of its lines."""
     inside = [other for other in known if other.startswith(f"{name}.")]
-    if inside and value is not None:
+    if inside and value not in (None, {}):
         raise ReviveError(f"{where}: {name} is a section, not a value. It holds: {', '.join(inside)}.")
     if not inside:
         same_ending = [other for other in known if other.endswith(f".{name}")]
@@ -73,7 +75,7 @@ def _refuse_unknown(where: str, name: str, value: Any, known: Mapping[str, Any])
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
-        if isinstance(value, Mapping):
+        if isinstance(value, Mapping) and value:
             yield from _leaves(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -94,7 +96,7 @@ def _explain(errors: list[ErrorDetails], values: Mapping[str, Any], origins: Map
     first = errors[0]
     place = ".".join(map(str, first["loc"]))
     name = next((name for name in values if f"{place}.".startswith(f"{name}.")), place)
-    where = next((origin for changed, origin in origins.items() if changed.startswith(name)), "settings")
+    where = next((origin for changed, origin in origins.items() if f"{changed}.".startswith(f"{name}.")), "settings")
     problem = first["msg"].removeprefix("Value error, ")
     if first["type"] == "extra_forbidden":
         problem = f"{first['loc'][-1]!r} is not one of its keys"

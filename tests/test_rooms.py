@@ -1,0 +1,65 @@
+"""A room imports only the rooms before it."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "revive"
+ROOMS = ["errors", "task", "data", "model", "learn", "evaluation", "control", "run", "cluster", "compat"]
+COMPOSERS = ["api", "cli", "demo", "__init__", "__main__"]
+
+
+def imports(source, package):
+    """Every name that the source imports, inside functions too."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def is_alias(source):
+    """A module that only gives names of `compat` a second import path."""
+    return not any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in ast.walk(ast.parse(source)))
+
+
+def faults(path, source):
+    room = Path(path).with_suffix("").parts[0]
+    for name in imports(source, ".".join(("revive", *Path(path).parent.parts))):
+        top, other = [*name.split("."), ""][:2]
+        if top == "ray" and room != "cluster":
+            yield f"{path} imports {name}, but only cluster may import Ray"
+        if top != "revive" or other in (room, "__version__"):
+            continue
+        if room == "compat":  # it stands in for the public functions, so it may call them
+            continue
+        if room in ROOMS and other not in ROOMS[: ROOMS.index(room)]:
+            yield f"{path} imports {name}, which does not come before {room}"
+        elif other == "compat" and (room in COMPOSERS or not is_alias(source)):
+            yield f"{path} imports {name}, but only thin aliases may import compat"
+
+
+def test_the_package_keeps_its_order():
+    sources = {path.relative_to(PACKAGE): path.read_text() for path in PACKAGE.rglob("*.py")}
+    assert [fault for path, source in sources.items() for fault in faults(path, source)] == []
+    strangers = {path for path in sources if path.with_suffix("").parts[0] not in ROOMS + COMPOSERS}
+    assert [path for path in strangers if not is_alias(sources[path])] == []
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("data/a.py", "from revive.model.simulator import Simulator"),
+        ("data/a.py", "def late():\n    from .. import learn"),
+        ("control/a.py", "import revive"),
+        ("run/a.py", "from revive.api.training import load"),
+        ("api/a.py", "from ray import tune"),
+        ("cli/a.py", "from revive.compat import flags"),
+        ("server.py", "import revive.compat\ndef thick(): ..."),
+    ],
+)
+def test_a_breach_is_found(path, source):
+    assert len(list(faults(path, source))) == 1
