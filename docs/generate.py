@@ -7,11 +7,12 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from revive.task.control_settings import ControlSettings
 from revive.task.settings import Settings
 from revive.task.shapes import Section
 
 PAGE = Path(__file__).with_name("settings.md")
-COMMANDS: dict[str, Section] = {"revive train": Settings()}
+COMMANDS: dict[str, Section] = {"revive train": Settings(), "revive optimize": ControlSettings()}
 INTRODUCTION = """\
 <!-- Written by `make docs` from the settings' definitions in revive/task/. Edit those, not this page. -->
 # Settings

@@ -2,7 +2,7 @@
 # Settings that are not listed keep their defaults. For your own plant, start without this file.
 transition: {width: 64}
 policy: {width: 64}
-cloning: {steps: 1000}
+cloning: {steps: 1500}
 free_run: {steps: 45, horizon: 32, judge_every: 15, judge_windows: 64}
 adversarial:
   rounds: 40

@@ -16,3 +16,4 @@ metadata:
     - power:   {dim: heater, type: continuous, min: 0, max: 20}  # kW
     - outside: {dim: weather, type: continuous}                  # °C
     - sun:     {dim: weather, type: continuous}                  # W/m²
+    - wind:    {dim: weather, type: continuous}                  # m/s
