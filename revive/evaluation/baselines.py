@@ -30,7 +30,7 @@ def unchanged(simulator: Simulator, names: Sequence[str], rows: Rows) -> Values:
 
 
 class LinearModel:
-    """Least squares from the states and inputs of a row, and of the `LAGS` rows before it, to what a replay computes."""
+    """Least squares from the states and inputs of a row and the `LAGS` before it, to what a replay computes."""
 
     def __init__(self, simulator: Simulator, training: Side) -> None:
         self._simulator, self._outputs = simulator, predicted(simulator)

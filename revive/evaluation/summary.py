@@ -38,7 +38,8 @@ def summarise(simulator: Simulator, held_out: Side, folder: Path) -> RenderableT
         table.add_row(Text(target.name), *(wording.error(each, target.is_category) for each in pair))
     shares = [_mean(flags, logged) for flags in strays(simulator, targets, values).values()]
     notes = [wording.runaway(target.name, *np.nan_to_num(pair)) for target, *pair in zip(targets, *shares, strict=True)]
-    kind = f"Free-running error over {rows.steps:,} steps" if rows.steps > 1 else "One-step error"
+    span = wording.span(rows.steps, simulator.task.period)
+    kind = f"Free-running error over {span}" if rows.steps > 1 else "One-step error"
     heading = f"{kind}, {wording.replaying([*imposed, *simulator.task.externals])}"
     _plot(folder / "free_run.png", targets, logged, simulated)
     return Group(

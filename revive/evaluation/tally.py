@@ -14,18 +14,17 @@ class Tally:
     """Sums of named figures for each group and column. A NaN is left out."""
 
     def __init__(self, groups: int, columns: int) -> None:
-        self._shape = groups, columns
+        self.groups, self._columns = groups, columns
         self.sums: dict[str, np.ndarray] = {}
         self.counts: dict[str, np.ndarray] = {}
 
     def add(self, group: np.ndarray, figures: Mapping[str, np.ndarray]) -> None:
         """`group` is [...], and each figure [..., columns]."""
-        groups, columns = self._shape
-        bins = (group[..., None] * columns + np.arange(columns)).ravel()
+        bins = (group[..., None] * self._columns + np.arange(self._columns)).ravel()
         for name, cells in figures.items():
             known = ~np.isnan(cells).ravel()
             for totals, weights in ((self.sums, cells.ravel()[known]), (self.counts, None)):
-                added = np.bincount(bins[known], weights, groups * columns).reshape(self._shape)
+                added = np.bincount(bins[known], weights, self.groups * self._columns).reshape(self.groups, -1)
                 totals[name] = totals.get(name, 0) + added
 
     def means(self, column: int, groups: int | slice = slice(None)) -> dict[str, float | None]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from revive.data.rows import Rows, Values
 from revive.data.scaling import Slot
+from revive.evaluation.wording import number
 from revive.model.blueprint import is_plant
 from revive.model.simulator import Simulator
 from revive.task.wiring import ancestors
@@ -25,6 +26,9 @@ class Target:
     @property
     def is_category(self) -> bool:
         return self.slot.column.kind == "category"
+
+    def show(self, value: float) -> str:
+        return self.slot.column.show(value) if self.is_category else number(value)
 
 
 def replayed(simulator: Simulator) -> tuple[str, ...]:
@@ -46,9 +50,14 @@ def predicted(simulator: Simulator) -> tuple[str, ...]:
 
 def targets_of(simulator: Simulator, variables: Iterable[str]) -> list[Target]:
     task = simulator.task
-    uses = Counter(column.name for name in task.columns if task.base(name) == name for column in task.columns[name])
+    declared = task.own
+    uses = Counter(column.name for name in declared for column in task.columns[name])
+
+    def named(variable: str, column: str) -> str:
+        return column if variable in declared and uses[column] == 1 else f"{variable}.{column}"
+
     return [
-        Target(slot.column.name if uses[slot.column.name] == 1 else f"{task.base(name)}.{slot.column.name}", name, slot)
+        Target(named(task.base(name), slot.column.name), name, slot)
         for name in variables
         for slot in sorted(simulator.scaling[name].slots, key=lambda slot: slot.position)
     ]
@@ -71,3 +80,11 @@ def misses(targets: Sequence[Target], guess: np.ndarray, logged: np.ndarray) -> 
     """The size of each error, NaN where nothing was logged. A wrong category counts as 1."""
     distance = np.abs(guess - logged)
     return np.where([target.is_category for target in targets], np.sign(distance), distance)
+
+
+def levers(simulator: Simulator) -> list[Target]:
+    """The columns that a what-if changes: the actions, or in a graph without any, the externals."""
+    task = simulator.task
+    actions = [name for name in task.actions if name in simulator.observed and name != "done"]
+    inputs = actions or [name for name in task.externals if name in task.own]
+    return [target for target in targets_of(simulator, inputs) if not target.slot.column.clock]

@@ -1,6 +1,10 @@
 """Figures as people read them."""
 
 from collections.abc import Sequence
+from pathlib import PurePath
+
+from revive.data.clock import steps_text
+from revive.data.findings import counted
 
 
 def number(value: float | None) -> str:
@@ -22,10 +26,6 @@ def error(rmse: float | None, is_category: bool) -> str:
     return f"{percent(rmse**2)} wrong" if is_category and rmse is not None and rmse == rmse else number(rmse)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def listed(names: Sequence[str], most: int = 8) -> str:
     names = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
@@ -42,3 +42,14 @@ def runaway(name: str, clamped: float, outside_logs: float) -> str | None:
     if outside_logs > 0.01:
         return f"{name} left the range of the training logs in {percent(outside_logs)} of its values."
     return None
+
+
+def span(steps: int, period: float | None) -> str:
+    """A number of steps, with its duration if the period, in seconds, is known."""
+    return counted(steps, "step") + (f" ({steps_text(steps, period)})" if period else "")
+
+
+def file_labels(paths: Sequence[str]) -> dict[str, str]:
+    """Without their folders, unless two would then look alike."""
+    names = [PurePath(path).name for path in paths]
+    return dict(zip(paths, names if len(set(names)) == len(names) else paths, strict=True))

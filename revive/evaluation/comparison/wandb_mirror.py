@@ -1,0 +1,42 @@
+"""Copies runs to Weights & Biases: one run there for each here, grouped as here."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from revive.errors import ReviveError
+from revive.evaluation.comparison.groups import Group
+from revive.evaluation.metrics_log import figures_in
+
+
+class WandbMirror(ExitStack):
+    """Where the copies go, and whether offline, is left to wandb's own settings, such as `WANDB_MODE`."""
+
+    def __init__(self, project: str, groups: Sequence[Group], folder: Path) -> None:
+        super().__init__()
+        try:
+            import wandb
+        except ImportError:
+            raise ReviveError("--wandb needs the package wandb. Install it with `pip install wandb`.") from None
+        self._copies = []
+        for group in groups:
+            for run in group.runs:
+                about = {"name": run.name, "group": group.name, "config": run.recipe | {"seed": run.seed}}
+                try:
+                    copy = wandb.init(project=project, dir=folder, reinit="create_new", **about)  # type: ignore[arg-type]
+                except wandb.Error as error:
+                    self.close()
+                    raise ReviveError(f"Weights & Biases refused the project {project!r}: {error}") from None
+                self.callback(copy.finish)
+                self._copies.append((run.log, copy, dict[str, int]()))
+
+    def send(self) -> None:
+        """Each step goes once, even if a resume has logged it again."""
+        for log, copy, sent in self._copies:
+            for line in log.lines:
+                phase, step = line["phase"], line["step"]
+                if phase not in sent:
+                    copy.define_metric(f"{phase}/*", step_metric=f"{phase}/step")
+                if step > sent.get(phase, -1):
+                    copy.log({f"{phase}/{name}": value for name, value in (figures_in(line) | {"step": step}).items()})
+                    sent[phase] = step

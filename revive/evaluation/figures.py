@@ -1,0 +1,103 @@
+"""The result of an evaluation, as plain data. Its keys are public: docs/evaluation.md lists them."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from loguru import logger
+
+from revive.data.clock import to_steps
+from revive.errors import ReviveError
+from revive.evaluation.overlap import seen_in_training
+from revive.evaluation.scores import SAMPLES, Scores, score_replays, score_single_steps
+from revive.evaluation.tally import Tally
+from revive.evaluation.trial import Trial
+from revive.model.effects import failure_rates
+
+FORMAT = 1
+Figures = dict[str, Any]
+
+_REPLAYED_STEPS = 25_600  # over all windows, by default
+_FEWEST_WINDOWS, _MOST_WINDOWS = 16, 4096
+_SINGLE_STEPS = 8192
+_PROBED_ROWS = 1024
+
+
+@torch.no_grad()
+def measure(trial: Trial, horizon: int | str | None, windows: int | None, seed: int) -> Figures:
+    simulator, period = trial.simulator, trial.simulator.task.period or trial.logs.period
+    steps = _steps(trial, to_steps(horizon, period, "The horizon") if isinstance(horizon, str) else horizon)
+    count = _whole("windows", windows) or int(np.clip(_REPLAYED_STEPS // steps, _FEWEST_WINDOWS, _MOST_WINDOWS))
+    generator = torch.Generator(simulator.device).manual_seed(seed % 2**63)
+    replays = score_replays(trial, trial.starts(count, steps), steps, generator)
+    single = score_single_steps(trial, trial.starts(_SINGLE_STEPS, 1))
+    effects = failure_rates(simulator, trial.windows(trial.starts(_PROBED_ROWS, 1), 1))
+    simulator.raise_faults()
+    logged = trial.logs.logged
+    files = zip(trial.logs.sources, seen_in_training(trial), strict=True)
+    return {
+        "format": FORMAT,
+        "period": period,
+        "files": {
+            file.name: {"rows": int(logged[file.begin : file.end].sum()), "seen_in_training": seen}
+            for file, seen in files
+        },
+        "free_run": {
+            "horizon": steps,
+            "windows": replays.windows,
+            "samples": SAMPLES,
+            "replayed": list(trial.inputs),
+            "columns": _columns(trial, replays, by_horizon=True),
+        },
+        "one_step": {"horizon": 1, "windows": single.windows, "columns": _columns(trial, single, by_horizon=False)},
+        "effects": effects,
+    }
+
+
+def _steps(trial: Trial, horizon: int | None) -> int:
+    longest = int((trial.logs.ends - trial.logs.begins).max())
+    asked = _whole("horizon", horizon)
+    if asked and asked > longest:
+        logger.warning(f"The horizon is cut from {asked:,} steps to {longest:,}, the length of the longest trajectory.")
+    return min(asked or trial.simulator.settings.selection.horizon, longest)
+
+
+def _whole(name: str, value: int | None) -> int | None:
+    if value is not None and (not isinstance(value, int | np.integer) or isinstance(value, bool) or value < 1):
+        raise ReviveError(f"The {name} must be a whole number, at least 1, but got {value!r}.")
+    return value and int(value)
+
+
+def _columns(trial: Trial, scores: Scores, by_horizon: bool) -> Figures:
+    columns, files = {}, [source.name for source in trial.logs.sources]
+    for column, target in enumerate(scores.targets):
+        size = trial.size(target)
+        figures = {"node": target.variable, "kind": target.slot.column.kind, "size": size}
+        figures |= _entry(scores.by_step, column, slice(None), size)
+        if by_horizon:
+            steps = range(scores.by_step.groups)
+            figures["by_horizon"] = [{"step": at + 1} | _entry(scores.by_step, column, at, size) for at in steps]
+        figures["by_file"] = {name: _entry(scores.by_file, column, at, size) for at, name in enumerate(files)}
+        columns[target.name] = figures
+    return columns
+
+
+def _entry(tally: Tally, column: int, groups: int | slice, size: float | None) -> Figures:
+    means = {name: _finite(mean) for name, mean in tally.means(column, groups).items()}
+    entry: Figures = {"cells": tally.cells("best/mse", column, groups)}
+    for guess in ("best", "sampled", "unchanged", "linear"):
+        if f"{guess}/mse" in means:
+            mse, mae = means.pop(f"{guess}/mse"), means.pop(f"{guess}/mae")
+            rmse = None if mse is None else math.sqrt(mse)
+            relative = rmse / size if size and rmse is not None else None
+            entry[guess] = {"mse": mse, "rmse": rmse, "mae": mae, "relative": relative}
+    if "surprise" in means:
+        surprise = means.pop("surprise")
+        means["perplexity"] = None if surprise is None else math.exp(min(surprise, 700))
+    return entry | means
+
+
+def _finite(figure: float | None) -> float | None:
+    """JSON has no infinity."""
+    return figure if figure is not None and math.isfinite(figure) else None

@@ -1,0 +1,46 @@
+"""Whether evaluated logs were seen in training, in which case their figures flatter the simulator."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+
+from revive.data.logs import Logs
+from revive.evaluation.trial import Trial
+
+Seen = Literal["yes", "partly", "no"]
+
+_RUN = 8  # rows in a row that must agree; single rows of coarse sensors agree by chance
+_SOME, _MOST = 0.05, 0.9
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def seen_in_training(trial: Trial) -> list[Seen]:
+    """For each file. One that was cut or joined anew is known by the rows that it shares with the run's sample."""
+    task, sample = trial.simulator.task, trial.training.sample
+    names = [name for name in sample.values if task.base(name) == name and name not in task.stacks]
+    names = [name for name in names if name not in task.nodes or name in trial.simulator.controllers]
+    hashes, telling = _stretches(trial.logs, names)
+    learned, told = _stretches(sample, names)
+    shared = np.isin(hashes, learned[told])
+    verdicts: list[Seen] = []
+    for source, recognised in zip(trial.logs.sources, trial.training.recognised, strict=True):
+        rows = slice(source.begin, max(source.begin, source.end - _RUN + 1))
+        share = (shared[rows] & telling[rows]).sum() / max(telling[rows].sum(), 1)
+        whole = recognised or share >= _MOST
+        verdicts.append("yes" if whole else "partly" if share >= _SOME else "no")
+    return verdicts
+
+
+def _stretches(logs: Logs, names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """A hash of the `_RUN` rows from each row on, and whether they differ enough among themselves to tell anything."""
+    rows = np.zeros(logs.rows, np.uint64)
+    for name in names:
+        for cells in logs.values[name].T:
+            rows = (rows ^ np.nan_to_num(cells.astype(np.float32) + 0.0).view(np.uint32)) * _MIXER
+    hashes, changes = np.zeros_like(rows), np.zeros(logs.rows, np.int8)
+    for offset in range(_RUN):
+        hashes = (hashes ^ np.roll(rows, -offset)) * _MIXER
+        hashes ^= hashes >> np.uint64(32)
+        changes += np.roll(rows, -offset) != np.roll(rows, 1 - offset)
+    return hashes, changes > _RUN // 2

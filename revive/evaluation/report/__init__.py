@@ -1,0 +1,1 @@
+"""One page that says how far a simulator can be trusted."""

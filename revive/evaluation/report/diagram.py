@@ -1,0 +1,50 @@
+"""The graph laid out for drawing: a box for each variable in the order of a step, and an arc from each input."""
+
+from typing import NamedTuple
+
+from revive.evaluation.canvas import shortened
+from revive.model.simulator import Simulator
+
+_PITCH, _MARGIN, _BOX = 58, 90, 270
+
+
+class Box(NamedTuple):
+    top: int
+    name: str
+    role: str
+    columns: str
+
+
+class Diagram(NamedTuple):
+    boxes: list[Box]
+    arcs: list[str]
+    """SVG paths."""
+    height: int
+    left: int = _MARGIN
+    width: int = _BOX
+
+
+def lay_out(simulator: Simulator) -> Diagram:
+    task = simulator.task
+    names = [*(name for name in task.columns if name not in task.nodes), *task.nodes]
+    tops = {name: 2 + _PITCH * place for place, name in enumerate(names)}
+    links = [(source, name) for name, node in task.nodes.items() for source in node.inputs]
+    links += [(stack.source, name) for name, stack in task.stacks.items()]
+    arcs = [_arc(tops[source] + 34, tops[name] + 14, len(names)) for source, name in links]
+    columns = {name: shortened(", ".join(column.name for column in task.columns[name]), 42) for name in names}
+    boxes = [Box(tops[name], shortened(name, 22), _role(simulator, name), columns[name]) for name in names]
+    return Diagram(boxes, arcs, _PITCH * len(names) - 6)
+
+
+def _arc(start: int, end: int, rows: int) -> str:
+    bulge = _MARGIN - 24 - round(90 * abs(end - start) / (_PITCH * rows))
+    return f"M{_MARGIN} {start} C{bulge} {start} {bulge} {end} {_MARGIN - 2} {end}"
+
+
+def _role(simulator: Simulator, name: str) -> str:
+    task = simulator.task
+    if name not in task.nodes:
+        return "stack" if name in task.stacks else "state" if name in task.states else "external"
+    if task.nodes[name].kind != "network":
+        return "computed"
+    return "learned" if name in simulator.observed else "hidden"

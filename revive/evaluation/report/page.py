@@ -1,0 +1,84 @@
+"""Gathers the evidence and fills in the page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jinja2
+import torch
+
+from revive.data.audit import audit
+from revive.evaluation import sheets, wording
+from revive.evaluation.conditions import unlogged_conditions
+from revive.evaluation.figures import Figures
+from revive.evaluation.metrics_log import MetricsLog
+from revive.evaluation.report import verdict
+from revive.evaluation.report.diagram import lay_out
+from revive.evaluation.report.plots import MOST_COLUMNS, Plots, embedded, training_curves
+from revive.evaluation.responses import MOST_LEVERS, step_responses
+from revive.evaluation.targets import levers
+from revive.evaluation.trial import Trial
+
+
+@dataclass(frozen=True)
+class PolicyVerdict:
+    name: str
+    sentences: Sequence[str]
+    png: bytes | None
+
+
+@dataclass(frozen=True)
+class History:
+    """What the run folder tells of the training."""
+
+    name: str
+    finished: bool
+    rows: int
+    metrics: MetricsLog
+    policy: PolicyVerdict | None
+
+
+@torch.no_grad()
+def write_up(trial: Trial, figures: Figures, history: History, seed: int) -> tuple[str, list[str]]:
+    """The page, and the sentences that it opens with."""
+    simulator, run, period = trial.simulator, figures["free_run"], figures["period"]
+    plots, span = Plots(trial, figures, seed), wording.span(run["horizon"], period)
+    conditions, responses = unlogged_conditions(trial), step_responses(trial, run["horizon"])
+    answered = {response.lever: response for response in responses}
+    findings, actions = audit(simulator.task, trial.training.sample).findings, levers(simulator)
+    predictions = [verdict.on_prediction(name, column, period) for name, column in run["columns"].items()]
+    what_ifs = [verdict.on_what_if(trial, a, answered.get(a), conditions, findings) for a in actions[:MOST_LEVERS]]
+    headline, cautions = verdict.headline(predictions, what_ifs, span), list(sheets.cautions(figures))
+    if not history.finished:
+        cautions.append("Training has not finished. This is the result of its last complete phase.")
+    page = _fill(
+        history=history,
+        figures=figures,
+        span=span,
+        headline=headline,
+        cautions=cautions,
+        predictions=predictions,
+        what_ifs=what_ifs,
+        conditions=conditions,
+        sample_rows=trial.training.sample.rows,
+        labels=wording.file_labels(list(figures["files"])),
+        diagram=lay_out(simulator),
+        plots=plots,
+        responses=responses,
+        curves=list(training_curves(history.metrics)),
+        audit=audit(simulator.task, trial.logs),
+        unplotted=[target.name for target in (*trial.targets[MOST_COLUMNS:], *actions[MOST_LEVERS:])],
+    )
+    simulator.raise_faults()
+    return page, [*headline, *cautions]
+
+
+def _fill(**content: Any) -> str:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("revive.evaluation.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("page.html").render(content, sheets=sheets, wording=wording, embedded=embedded)

@@ -1,0 +1,158 @@
+"""The report's plots. Each is one small picture, so that the page can reflow them."""
+
+import base64
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from matplotlib.axes import Axes
+
+from revive.data.clock import row_text
+from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, UNCHANGED, WARNING, canvas, rendered, shortened
+from revive.evaluation.figures import Figures
+from revive.evaluation.metrics_log import MetricsLog
+from revive.evaluation.report.verdict import TRUSTED_ERROR
+from revive.evaluation.responses import Response
+from revive.evaluation.targets import Target, as_logged, in_raw_units
+from revive.evaluation.trial import Trial
+
+MOST_COLUMNS = 24
+_WINDOWS, _BAND_SAMPLES, _POOLED_WINDOWS = 3, 99, 128
+_TIME_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1), ("milliseconds", 1e-3))
+
+
+class Picture(NamedTuple):
+    title: str
+    address: str
+
+
+def embedded(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+class Plots:
+    def __init__(self, trial: Trial, figures: Figures, seed: int) -> None:
+        self._trial, self._run = trial, figures["free_run"]
+        self._steps, self._shown = self._run["horizon"], list(enumerate(trial.targets[:MOST_COLUMNS]))
+        self._generator = torch.Generator(trial.simulator.device).manual_seed(seed % 2**63)
+        self._unit, step = _time_unit(self._steps, figures["period"])
+        self._times, self._line = step * np.arange(1, self._steps + 1), "-" if self._steps > 1 else "o"
+
+    def free_runs(self) -> Iterator[Picture]:
+        """Windows from early, middle and late in the logs. They are not chosen for how they look."""
+        trial, starts = self._trial, self._trial.starts(_POOLED_WINDOWS, self._steps)
+        starts = starts[(2 * np.arange(_WINDOWS) + 1) * len(starts) // (2 * _WINDOWS)].unique()
+        rows = trial.windows(starts, self._steps)
+        logged = as_logged(trial.simulator, trial.targets, rows.window)[0]
+        best = in_raw_units(trial.simulator, trial.targets, trial.best(rows))
+        band = np.quantile(self._samples(starts, _BAND_SAMPLES), [0.05, 0.95], axis=2)
+        for column, target in self._shown:
+            for window, start in enumerate(starts.tolist()):
+                inside = rows.window.valid[0, :, window].cpu().numpy()
+                curves = [np.where(inside, each[:, window, column], np.nan) for each in (logged, best, *band)]
+                label = f"{self._unit} from {row_text(start, trial.logs)}"
+                yield _picture(target.name, label, partial(self._draw_run, target, curves))
+
+    def errors(self) -> Iterator[Picture]:
+        for _, target in self._shown:
+            yield _picture(target.name, f"{self._unit} of free running", partial(self._draw_errors, target))
+
+    def distributions(self) -> Iterator[Picture]:
+        trial, count = self._trial, min(self._run["windows"], _POOLED_WINDOWS * max(1, 32 // self._steps))
+        starts = trial.starts(count, self._steps)
+        windows = (trial.windows(piece, self._steps).window for piece in trial.pieces(starts, self._steps))
+        logged = np.concatenate([as_logged(trial.simulator, trial.targets, rows)[0] for rows in windows], 1)
+        sampled = self._samples(starts, trial.simulator.members)
+        for column, target in self._shown:
+            if (known := ~np.isnan(logged[..., column])).any():
+                pair = logged[..., column][known], sampled[..., column][known].ravel()
+                yield _picture(target.name, "value", partial(_draw_histograms, *pair))
+
+    def responses(self, response: Response) -> Iterator[Picture]:
+        for column, target in self._shown:
+            draw = partial(self._draw_response, response.change[..., column])
+            yield _picture(target.name, f"{self._unit} after the step", draw)
+
+    def _samples(self, starts: torch.Tensor, count: int) -> np.ndarray:
+        """[T, B, count, targets]"""
+        trial = self._trial
+        pieces = trial.pieces(starts, self._steps, count)
+        runs = (trial.samples(piece, self._steps, count, self._generator) for piece in pieces)
+        return np.concatenate([in_raw_units(trial.simulator, trial.targets, values) for values in runs], 1)
+
+    def _draw_run(self, target: Target, curves: Sequence[np.ndarray], axes: Axes) -> None:
+        logged, best, low, high = curves
+        if target.is_category:
+            values = target.slot.column.values
+            axes.set_yticks(values, [shortened(target.show(value), 12) for value in values])
+        else:
+            axes.fill_between(self._times, low, high, color=SIMULATED, alpha=0.18, linewidth=0)
+        gappy = "." if np.isnan(logged).mean() > 0.2 else None  # a lone reading has no line
+        axes.plot(self._times, logged, self._line, color=LOGGED)
+        axes.plot(self._times, logged, linestyle="", marker=gappy, markersize=3, color=LOGGED)
+        axes.plot(self._times, best, self._line, color=SIMULATED)
+
+    def _draw_errors(self, target: Target, axes: Axes) -> None:
+        column = self._run["columns"][target.name]
+        measure = "mae" if target.is_category else "rmse"
+        curves = {
+            colour: np.array([entry[guess][measure] for entry in column["by_horizon"]], float)
+            for guess, colour in (("unchanged", UNCHANGED), ("linear", LINEAR), ("best", SIMULATED))
+        }
+        for colour, errors in curves.items():
+            axes.plot(self._times, errors, self._line, color=colour)
+        if column["size"]:
+            limit = TRUSTED_ERROR * column["size"]
+            axes.axhline(limit**2 if target.is_category else limit, color=WARNING, linestyle=":", linewidth=1)
+        ceiling = 2 * np.nan_to_num([curves[UNCHANGED], curves[SIMULATED]]).max()  # a linear model may run away
+        axes.set_ylim(0, min(axes.get_ylim()[1], ceiling) or None)
+
+    def _draw_response(self, change: np.ndarray, axes: Axes) -> None:
+        times, change = np.append(0, self._times), np.pad(change, ((0, 0), (1, 0)))
+        axes.axhline(0, color=UNCHANGED, linewidth=0.8)
+        axes.fill_between(times, change.min(0), change.max(0), color=SIMULATED, alpha=0.18, linewidth=0)
+        axes.plot(times, change.mean(0), color=SIMULATED)
+
+
+def training_curves(log: MetricsLog) -> Iterator[Picture]:
+    for phase, name in log.keys():  # noqa: SIM118 (not a dict)
+        if name == "held_out":
+            yield _picture(f"{phase}: held-out figure", "step", partial(_draw_curve, log.series(phase, name), {}))
+        elif name.startswith("matcher") and name.endswith("/loss"):
+            number = name.removeprefix("matcher").removesuffix("/loss")
+            sides = ((WARNING, "matcher"), (LINEAR, "generator"))
+            pauses = {colour: log.series(phase, f"{side}{number}/paused") for colour, side in sides}
+            yield _picture(f"matcher {number}: loss", "round", partial(_draw_curve, log.series(phase, name), pauses))
+
+
+def _picture(title: str, label: str, draw: Callable[[Axes], None]) -> Picture:
+    with canvas(3.6, 2.3) as figure:
+        draw(figure.add_subplot(title=shortened(title), xlabel=label))
+        return Picture(title, embedded(rendered(figure, "svg"), "svg+xml"))
+
+
+def _draw_histograms(logged: np.ndarray, sampled: np.ndarray, axes: Axes) -> None:
+    edges = np.histogram_bin_edges(np.concatenate([logged, sampled]), 40)
+    for cells, colour, filled in ((sampled, SIMULATED, True), (logged, LOGGED, False)):
+        shares = np.histogram(cells, edges)[0] / len(cells)
+        axes.stairs(shares, edges, color=colour, fill=filled, alpha=0.35 if filled else 1)
+
+
+def _draw_curve(curve: dict[int, float], pauses: dict[str, dict[int, float]], axes: Axes) -> None:
+    """A pause is shaded up to the share of the members that it held."""
+    axes.plot(list(curve), list(curve.values()), color=SIMULATED, marker="." if len(curve) < 30 else None)
+    for colour, paused in pauses.items():
+        if any(paused.values()):
+            edges = np.append(list(paused), max(paused) + 1) - 0.5
+            shading = {"color": colour, "alpha": 0.25, "linewidth": 0, "transform": axes.get_xaxis_transform()}
+            axes.fill_between(edges, [*paused.values(), 0], step="post", **shading)
+
+
+def _time_unit(steps: int, period: float | None) -> tuple[str, float]:
+    """A unit for the time axis, and the length of a step in it."""
+    if not period:
+        return "steps", 1.0
+    unit, seconds = next((unit for unit in _TIME_UNITS if steps * period >= 3 * unit[1]), _TIME_UNITS[-1])
+    return unit, period / seconds

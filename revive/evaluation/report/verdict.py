@@ -1,0 +1,132 @@
+"""The verdict in plain words. Predicting the log and supporting what-ifs are judged apart."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from revive.data.findings import Finding
+from revive.evaluation import wording
+from revive.evaluation.conditions import Condition
+from revive.evaluation.figures import Figures
+from revive.evaluation.responses import Response
+from revive.evaluation.targets import Target
+from revive.evaluation.trial import Trial
+
+Grade = Literal["yes", "partly", "no"]
+
+TRUSTED_ERROR = 1 / 3  # of a column's size
+_NARROW_BAND = 0.8
+_WIDELY, _HARDLY = 0.8, 0.2  # shares of starts at which a step stays among logged conditions
+_VISIBLE = 0.02  # of a column's size
+_AGREED = 0.5  # the members' standard deviation, as a share of their mean
+
+
+class Ruling(NamedTuple):
+    name: str
+    grade: Grade
+    text: str
+
+
+def on_prediction(name: str, column: Figures, period: float | None) -> Ruling:
+    """From one column of an evaluation's free runs."""
+    steps = [entry for entry in column["by_horizon"] if entry["cells"]]
+    if not steps:
+        return Ruling(name, "no", "Not checked: these logs do not hold it.")
+    if column["size"] is None:
+        return Ruling(name, "no", "It never moved in training, so nothing was learned about it.")
+    trusted = next((at for at, entry in enumerate(steps) if not _holds(entry)), len(steps))
+    kept = steps[: trusted or 1]
+    best, still, linear = (_pooled(kept, guess) for guess in ("best", "unchanged", "linear"))
+    errors = [wording.error(error, column["kind"] == "category") for error in (best, still, linear)]
+    evidence = "Its error is {}, against {} for “nothing changes” and {} for a linear model.".format(*errors)
+    span = wording.span(kept[-1]["step"], period)
+    if not trusted:
+        cause = "runs away" if steps[0]["clamped"] else "misses by more than a third of its size"
+        return Ruling(name, "no", f"Not to be trusted: it {cause} at once. {evidence}")
+    if best >= still:
+        return Ruling(name, "no", f"No better than “nothing changes” over {span}. {evidence}")
+    if column["coverage"] is not None and column["coverage"] < _NARROW_BAND:
+        evidence += f" Its 90% band is too narrow: it holds {wording.percent(column['coverage'])} of logged values."
+    if trusted == len(steps):
+        return Ruling(name, "yes", f"Can be trusted over the whole test of {span}. {evidence}")
+    cause = "it runs away" if steps[trusted]["clamped"] else "its error passes a third of its size"
+    return Ruling(name, "partly", f"Can be trusted for {span}; then {cause}. {evidence}")
+
+
+def on_what_if(
+    trial: Trial, lever: Target, response: Response | None, conditions: Sequence[Condition], audit: Sequence[Finding]
+) -> Ruling:
+    """`audit` is that of the training logs."""
+    cells = trial.training_cells(lever)
+    if response is None:
+        return Ruling(lever.name, "no", "It never moved in training, so its effect is unknown.")
+    kinds = {finding.kind for finding in audit if finding.column == lever.slot.column.name}
+    unlogged = any(condition.action == lever.name for condition in conditions)
+    agreed, disputed = _agreement(trial, response)
+    faults = {
+        "The states and externals almost determine it, so its effect cannot be told from theirs.": (
+            "determined_action" in kinds
+        ),
+        "No column responds to it visibly.": not (agreed or disputed),
+    }
+    doubts = {
+        f"The members disagree on its effect on {wording.listed(disputed)}.": disputed,
+        "Some of its settings were never tried in some situations; see below.": unlogged,
+    }
+    grade: Grade = "partly" if any(doubts.values()) or response.supported < _WIDELY else "yes"
+    if any(faults.values()) or not agreed or response.supported < _HARDLY:
+        grade = "no"
+    sentences = [
+        f"Logged {_range(lever, cells)}.",
+        f"A step {response.step} stays among logged conditions at {wording.percent(response.supported)} of starts.",
+        *[f"The members agree on its effect on {wording.listed(agreed)}."] * bool(agreed),
+        *(sentence for sentence, holds in (faults | doubts).items() if holds),
+    ]
+    return Ruling(lever.name, grade, " ".join(sentences))
+
+
+def headline(predictions: Sequence[Ruling], what_ifs: Sequence[Ruling], span: str) -> list[str]:
+    on_log = {"yes": f"It predicts {{}} over {span}.", "partly": "It predicts {} for a shorter time."}
+    on_log["no"] = "Do not rely on it for {}."
+    on_change = {
+        "yes": "It supports what-ifs on {} within the logged range.",
+        "partly": "What-ifs on {} hold only in part.",
+        "no": "It does not support what-ifs on {}.",
+    }
+    return [
+        sentence.format(wording.listed(names))
+        for rulings, sentences in ((predictions, on_log), (what_ifs, on_change))
+        for grade, sentence in sentences.items()
+        if (names := [ruling.name for ruling in rulings if ruling.grade == grade])
+    ]
+
+
+def _holds(entry: Figures) -> bool:
+    return entry["best"]["relative"] is not None and entry["best"]["relative"] <= TRUSTED_ERROR and not entry["clamped"]
+
+
+def _pooled(steps: Sequence[Figures], guess: str) -> float:
+    squares = np.array([entry[guess]["mse"] for entry in steps], float)
+    return float(np.sqrt(np.average(squares, weights=[entry["cells"] for entry in steps])))
+
+
+def _range(lever: Target, cells: np.ndarray) -> str:
+    values = np.unique(cells)
+    if lever.is_category or len(values) <= 3:
+        return f"at {wording.listed([lever.show(value) for value in values])}"
+    least, low, high, most = (lever.show(value) for value in np.quantile(cells, [0, 0.05, 0.95, 1]))
+    mostly = f", mostly from {low} to {high}" if (low, high) != (least, most) else ""
+    return f"from {least} to {most}{mostly}"
+
+
+def _agreement(trial: Trial, response: Response) -> tuple[list[str], list[str]]:
+    """The columns that respond visibly, where the members expect most: those that they agree on, and the others."""
+    agreed: list[str] = []
+    disputed: list[str] = []
+    for column, target in enumerate(trial.targets):
+        change = response.change[..., column]
+        peak, size = change[:, np.abs(change).mean(0).argmax()], trial.size(target)
+        if size and np.abs(peak).mean() >= _VISIBLE * size:
+            (agreed if peak.std(ddof=1) <= _AGREED * abs(peak.mean()) else disputed).append(target.name)
+    return agreed, disputed

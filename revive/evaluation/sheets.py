@@ -1,0 +1,121 @@
+"""An evaluation's figures as tables of text, for the terminal and for the report."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from rich import box
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from revive.data.clock import steps_text
+from revive.data.findings import counted
+from revive.evaluation import wording
+
+Figures = dict[str, Any]
+
+_GUESSES = {"best": "best", "sampled": "samples", "unchanged": "nothing changes", "linear": "linear"}
+_ERRORS = (*_GUESSES.values(), "best / size", "in 90% band")
+
+
+class Sheet(NamedTuple):
+    title: str
+    note: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    names: int = 1
+    """The first so many cells of a row are names, and the rest are figures."""
+
+
+def overall(figures: Figures) -> Sheet:
+    run = figures["free_run"]
+    note = (
+        f"Root mean square in each column's own units, over {counted(run['windows'], 'window')}, "
+        f"{wording.replaying(run['replayed'])}. A column's size is its standard deviation in training."
+    )
+    rows = [[name, *_errors(column, column)] for name, column in run["columns"].items()]
+    return Sheet(_title(figures), note, ["column", *_ERRORS], rows)
+
+
+def by_horizon(figures: Figures) -> Sheet:
+    run, period = figures["free_run"], figures["period"]
+    steps = sorted({step for step in (1, 10, 100, 1000, 10_000) if 2 * step <= run["horizon"]} | {run["horizon"]})
+    rows = [
+        [name * (step == steps[0]), steps_text(step, period), *_errors(column, column["by_horizon"][step - 1])]
+        for name, column in run["columns"].items()
+        for step in steps
+    ]
+    return Sheet("Free-running error by horizon", "At that step alone.", ["column", "after", *_ERRORS], rows, 2)
+
+
+def by_file(figures: Figures) -> Sheet:
+    labels = wording.file_labels(list(figures["files"]))
+    rows = [
+        [name * (not place), labels[file], *_errors(column, entry)]
+        for name, column in figures["free_run"]["columns"].items()
+        for place, (file, entry) in enumerate(column["by_file"].items())
+    ]
+    return Sheet(f"{_title(figures)}, by file", "", ["column", "file", *_ERRORS], rows, 2)
+
+
+def one_step(figures: Figures) -> Sheet:
+    columns = figures["one_step"]["columns"]
+    rows = [
+        [
+            name,
+            *(wording.error(column[guess]["rmse"], column["kind"] == "category") for guess in ("best", "unchanged")),
+            wording.percent(column["accuracy"]),
+            wording.number(column["perplexity"]),
+        ]
+        for name, column in columns.items()
+    ]
+    shown = 5 if any(column["kind"] != "continuous" for column in columns.values()) else 3
+    header = ["column", "best", "nothing changes", "accuracy", "perplexity"]
+    note = f"From each of {counted(figures['one_step']['windows'], 'logged row')}, with the learned actions."
+    return Sheet("One-step error", note, header[:shown], [row[:shown] for row in rows])
+
+
+def effects(figures: Figures) -> Sheet:
+    rows = [[text, *map(wording.percent, (r["logged"], r["anywhere"]))] for text, r in figures["effects"].items()]
+    header = ["effect", "at logged inputs", "at any cause"]
+    return Sheet("Declared effects", "How often one step moves the wrong way.", header, rows)
+
+
+def cautions(figures: Figures) -> Iterator[str]:
+    labels = wording.file_labels(list(figures["files"]))
+    for verdict, phrase in (("yes", "Seen"), ("partly", "Partly seen")):
+        if seen := [labels[name] for name, file in figures["files"].items() if file["seen_in_training"] == verdict]:
+            yield f"{phrase} in training: {wording.listed(seen)}. Figures on such data flatter the simulator."
+    for name, column in figures["free_run"]["columns"].items():
+        if note := wording.runaway(name, column["clamped"] or 0, column["outside_logs"] or 0):
+            yield note
+
+
+def for_terminal(figures: Figures) -> RenderableType:
+    sheets = [overall(figures)]
+    sheets += [by_horizon(figures)] * (figures["free_run"]["horizon"] > 1)
+    sheets += [by_file(figures)] * (len(figures["files"]) > 1)
+    sheets += [one_step(figures), effects(figures)]
+    notes = [Text(caution, style="yellow") for caution in cautions(figures)]
+    return Group(*(printable(sheet) for sheet in sheets if sheet.rows), *notes)
+
+
+def printable(sheet: Sheet) -> RenderableType:
+    columns = [
+        Column(Text(name), justify="left" if place < sheet.names else "right", overflow="fold")
+        for place, name in enumerate(sheet.header)
+    ]
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in sheet.rows:
+        table.add_row(*map(Text, row))
+    return Group(Text(sheet.title, style="bold"), *[Text(sheet.note)] * bool(sheet.note), table)
+
+
+def _title(figures: Figures) -> str:
+    steps = figures["free_run"]["horizon"]
+    return f"Free-running error over {wording.span(steps, figures['period'])}"
+
+
+def _errors(column: Figures, entry: Figures) -> list[str]:
+    errors = [wording.error(entry[guess]["rmse"], column["kind"] == "category") for guess in _GUESSES]
+    return [*errors, wording.percent(entry["best"]["relative"]), wording.percent(entry["coverage"])]
