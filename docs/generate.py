@@ -6,6 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from revive.task.control_settings import ControlSettings
 from revive.task.settings import Settings
@@ -58,7 +59,7 @@ def _tables(section: Section, prefix: str) -> list[str]:
 
 
 def _row(name: str, default: Any, field: FieldInfo) -> str:
-    shown = "required" if field.is_required() else _as_yaml(default)
+    shown = "required" if default is PydanticUndefined else _as_yaml(default)
     meaning = " ".join((field.description or "").split()).replace("|", r"\|")
     return f"| `{name}` | {shown} | {_allowed(field)} | {meaning} |"
 

@@ -14,6 +14,7 @@ from revive.cli import main
 from revive.demo import greenhouse
 
 QUICK = ["model.members=2", "cloning.steps=100", "free_run.steps=3", "adversarial.rounds=4"]
+QUICK_SEARCH = ["imitation.steps=50", "gradient.steps=20", "gradient.horizon=12", "verdict.horizon=30"]
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def demo(tmp_path_factory):
     """The folder, whose name a shell or a glob would misread, and what the demo printed."""
     folder, began_in = tmp_path_factory.mktemp("demo") / "my [first] $try", Path.cwd()
     with contextlib.redirect_stdout(io.StringIO()) as printed:
-        assert main(["demo", "--out", str(folder), "--set", *QUICK]) == 0
+        assert main(["demo", "--out", str(folder), "--set", *QUICK_SEARCH, *QUICK]) == 0
     assert Path.cwd() == began_in
     return folder, printed.getvalue()
 
@@ -40,7 +41,8 @@ def test_the_simulator_follows_unseen_days_far_better_than_nothing_changes(demo)
 
 def test_it_prints_commands_that_can_be_typed(demo):
     folder, printed = demo
-    cd, train, *_ = [shlex.split(line[2:]) for line in printed.splitlines() if line.startswith("$ ")]
+    cd, train, _, optimize, _ = [shlex.split(line[2:]) for line in printed.splitlines() if line.startswith("$ ")]
+    assert optimize[-len(QUICK_SEARCH) - 1 :] == ["--set", *QUICK_SEARCH]
     assert cd == ["cd", str(folder)]
     assert train == [
         *shlex.split("revive train task.yaml --data logs.npz --out run --config settings.yaml --set"),
@@ -53,14 +55,18 @@ def test_set_beats_the_settings_file_and_leaves_the_rest_of_it(demo):
     assert (settings["cloning"]["steps"], settings["adversarial"]["horizon"]) == (100, 24)
 
 
-def test_the_logged_controller_leaves_room_for_a_better_one(demo):
+def test_the_policy_halves_the_logged_controllers_cost_on_the_true_plant(demo):
     get_reward = runpy.run_path(str(demo[0] / "reward.py"))["get_reward"]
 
     def cost(controller):
-        logs = greenhouse.record(8, 1, controller)
+        logs = greenhouse.record(8, 2, controller)
         return -get_reward({name: torch.tensor(array) for name, array in logs.items()}).mean()
 
-    assert cost(lambda row: np.clip(8 + 5 * (20 - row["climate"][:, :1]), 0, 20)) < cost(None) / 3
+    assert cost(revive.load_policy(demo[0] / "run").infer) < cost(None) / 2
+
+
+def test_it_ends_with_a_report(demo):
+    assert "soil" in (demo[0] / "run" / "report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("out", [".", "task.yaml", "task.yaml/below"])
@@ -71,7 +77,8 @@ def test_it_overwrites_nothing(tmp_path, capsys, out):
     assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {"task.yaml": "mine"}
 
 
-def test_a_mistyped_setting_is_refused_before_anything_is_written(tmp_path, capsys):
-    assert main(["demo", "--out", str(tmp_path / "demo"), "--set", "cloning.step=5"]) == 1
-    assert "Did you mean 'cloning.steps'?" in capsys.readouterr().err
+@pytest.mark.parametrize("name", ["cloning.steps", "gradient.steps"])
+def test_a_mistyped_setting_is_refused_before_anything_is_written(tmp_path, capsys, name):
+    assert main(["demo", "--out", str(tmp_path / "demo"), "--set", f"{name[:-1]}=5"]) == 1
+    assert f"Did you mean {name!r}?" in capsys.readouterr().err
     assert not (tmp_path / "demo").exists()

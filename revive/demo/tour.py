@@ -1,5 +1,6 @@
 """The demo's files, and the commands that use them."""
 
+import re
 from collections.abc import Sequence
 from importlib import resources
 from pathlib import Path
@@ -8,8 +9,10 @@ import numpy as np
 
 from revive.demo.greenhouse import record
 from revive.errors import ReviveError
+from revive.task.control_settings import ControlSettings
 from revive.task.settings import Settings
 from revive.task.settings_file import read_settings
+from revive.task.shapes import Section
 
 FILES = {
     "task.yaml": "the graph and its columns; copy it for your own plant",
@@ -17,6 +20,7 @@ FILES = {
     "test.npz": "8 other days, which training never sees",
     "settings.yaml": "shorter training than the default",
     "reward.py": "what a better controller should achieve",
+    "search.yaml": "a shorter search for that controller than the default",
 }
 _RECORDINGS = {"logs.npz": (30, 0), "test.npz": (8, 1)}  # days and seed
 
@@ -38,9 +42,19 @@ def write_files(folder: Path) -> None:
 
 def steps(overrides: Sequence[str]) -> dict[str, list[str]]:
     """Each step's purpose and its arguments to `revive`, to be run inside the folder. Refuses bad overrides."""
-    read_settings(Settings(), None, overrides)
-    training = ["--config", "settings.yaml", *(["--set", *overrides] if overrides else [])]
+    search_only = ControlSettings.model_fields.keys() - Settings.model_fields.keys()
+    of_search = [each for each in overrides if re.split("[.=]", each)[0] in search_only]
+    of_training = [each for each in overrides if each not in of_search]
+    training = _options(Settings(), "settings.yaml", of_training)
+    search = _options(ControlSettings(), "search.yaml", of_search)
     return {
         "Learn a simulator": ["train", "task.yaml", "--data", "logs.npz", "--out", "run", *training],
         "Check it on days that it never saw": ["evaluate", "run", "--data", "test.npz"],
+        "Find a better controller in it": ["optimize", "run", "--reward", "reward.py", *search],
+        "Write down how far to trust both": ["report", "run", "--data", "test.npz"],
     }
+
+
+def _options(defaults: Section, config: str, overrides: Sequence[str]) -> list[str]:
+    read_settings(defaults, None, overrides)  # a slip must show now, before the folder is taken
+    return ["--config", config, *(["--set", *overrides] if overrides else [])]

@@ -16,7 +16,7 @@ def add_to(commands: Commands) -> None:
         action="extend",
         default=[],
         metavar="NAME=VALUE",
-        help="a setting, such as cloning.steps=200; it beats the demo's own",
+        help="a setting of train, or one that only optimize has, such as gradient.steps=50; it beats the demo's own",
     )
     parser.set_defaults(execute=partial(execute, commands))
 
