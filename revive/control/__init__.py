@@ -1,0 +1,1 @@
+"""Policy search, its verdict, what-ifs, the Gymnasium environment and export."""

@@ -1,0 +1,75 @@
+"""Which variables a controller sets, and what it may read."""
+
+from collections.abc import Iterable, Sequence
+
+from revive.errors import ReviveError, suggest
+from revive.model.blueprint import is_plant
+from revive.task.control_settings import Reading
+from revive.task.graph import Task
+from revive.task.wiring import ancestors
+
+Actions = dict[str, tuple[str, ...]]
+"""The inputs of each action, in the order in which a step sets them."""
+
+
+def choose_actions(task: Task, nodes: Sequence[str] = (), readings: Sequence[Reading] = ()) -> Actions:
+    settable = settable_variables(task)
+    for name in nodes:
+        if name not in settable:
+            raise ReviveError(f"{name!r} is not a variable that a controller can set. {suggest(name, settable)}")
+    names = [name for name in settable if name in nodes] or [_default_action(task, settable)]
+    chosen = {reading.node: reading.reads for reading in readings}
+    for name in chosen.keys() - set(names):
+        raise ReviveError(f"inputs: {name!r} is not one of the optimised actions. {suggest(name, names)}")
+    return {name: _inputs(task, name, names, chosen.get(name)) for name in names}
+
+
+def settable_variables(task: Task) -> list[str]:
+    """The externals, then the nodes that are not the plant's response."""
+    return [*task.externals, *(name for name in task.nodes if not is_plant(task, name) and name != "done")]
+
+
+def leaves(task: Task, actions: Iterable[str]) -> tuple[str, ...]:
+    """The states and externals, without these."""
+    return tuple(sorted({*task.states, *task.externals} - set(actions)))
+
+
+def outside_inputs(actions: Actions) -> tuple[str, ...]:
+    """What the actions read, apart from each other."""
+    return tuple(sorted({name for inputs in actions.values() for name in inputs} - actions.keys()))
+
+
+def _default_action(task: Task, settable: list[str]) -> str:
+    if "action" in settable:
+        return "action"
+    graph = {name: node.inputs for name, node in task.nodes.items()}
+    causes = ancestors([name for name in graph if is_plant(task, name)], graph) if task.states else graph
+    if controllers := [name for name in settable if name in task.nodes and name in causes]:
+        return controllers[0]
+    if len(task.externals) == 1:
+        return task.externals[0]
+    raise ReviveError(
+        f"The graph has no controller. Name the action with --node: {', '.join(settable) or 'none fits'}."
+    )
+
+
+def _inputs(task: Task, name: str, actions: list[str], chosen: tuple[str, ...] | None) -> tuple[str, ...]:
+    if chosen is None:
+        chosen = task.nodes[name].inputs if name in task.nodes else leaves(task, actions)
+    if not chosen:
+        raise ReviveError(
+            f"A policy for {name!r} would have nothing to read: the graph has no other state or external."
+        )
+    known = _known_before(task, name, actions)
+    for read in chosen:
+        if read not in known:
+            raise ReviveError(f"inputs: {read!r} is not known when {name!r} is set. {suggest(read, sorted(known))}")
+    return tuple(sorted(set(chosen)))
+
+
+def _known_before(task: Task, name: str, actions: list[str]) -> set[str]:
+    known = {*leaves(task, actions), *actions[: actions.index(name)]}
+    if name in task.externals:
+        return known | {key for key, stack in task.stacks.items() if stack.delay or stack.source in known - {*actions}}
+    earlier = list(task.nodes)[: list(task.nodes).index(name)]
+    return known.union(earlier, *(task.nodes[node].inputs for node in (*earlier, name)))

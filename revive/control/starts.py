@@ -1,0 +1,90 @@
+"""The logged windows from which rollouts take their first state, their history and their externals."""
+
+import numpy as np
+import torch
+
+from revive.data.folds import assign_folds
+from revive.data.logs import Logs
+from revive.data.rows import Rows
+from revive.data.table import Table
+from revive.data.windows import Side
+from revive.errors import ReviveError
+from revive.model.simulator import Simulator
+from revive.task.control_settings import VerdictSettings
+
+_LONGEST_HORIZON, _SHORTEST_HORIZON = 200, 10
+_ENOUGH_STARTS = 8
+
+
+def history_rows(simulator: Simulator) -> int:
+    """At least one, for the action before the start."""
+    return max(simulator.past, 1)
+
+
+def same_for_all(table: Table, allowed: np.ndarray, simulator: Simulator, name: str) -> Side:
+    return Side(table, np.tile(allowed, (simulator.members, 1)), name)
+
+
+class Starts:
+    """The logs in two parts. The search starts from one, and its result is judged from the other."""
+
+    def __init__(self, simulator: Simulator, logs: Logs, settings: VerdictSettings, seed: int) -> None:
+        if missing := [
+            name for name in simulator.observed & simulator.task.columns.keys() if _lacks(simulator, logs, name)
+        ]:
+            raise ReviveError(f"The data lacks {min(missing)!r}, which the simulator learned from. Add it.")
+        self.table = Table(simulator.task, logs, simulator.scaling, simulator.device)
+        self.past, self._members = history_rows(simulator), simulator.members
+        held_out = assign_folds(logs, 2, np.random.default_rng(seed), settings.held_out) == 0
+        self.search = same_for_all(self.table, ~held_out, simulator, "training")
+        self.held_out = same_for_all(self.table, held_out, simulator, "held-out")
+        begins, ends = _stretches(logs, held_out)
+        terminal = np.isin(ends, logs.ends[logs.terminal])
+        self.horizon = settings.horizon or _typical_length(ends - begins, terminal)
+        self._firsts, self.whole = self._tiles(begins, ends, terminal)
+        """`whole` is false if windows outlast their logs, so that there is no logged return to set beside them."""
+
+    def exam(self, rollouts: int) -> tuple[Rows, int]:
+        """Held-out windows that do not overlap, all repeated in turn to fill `rollouts`, and how many differ."""
+        count = min(rollouts, len(self._firsts))
+        chosen = self._firsts[(2 * np.arange(count) + 1) * len(self._firsts) // (2 * count)]
+        firsts = self.table.tensor(np.tile(chosen, rollouts // count)).expand(self._members, -1)
+        return self.held_out.windows(firsts, self.horizon, self.past), count
+
+    def sample(self, count: int, steps: int, rollout: bool = True) -> Rows:
+        """Evenly spaced windows of the search's part."""
+        return self.search.windows(self.search.spread_out(count, steps, rollout), steps, self.past)
+
+    def _tiles(self, begins: np.ndarray, ends: np.ndarray, terminal: np.ndarray) -> tuple[np.ndarray, bool]:
+        counts = -(-(ends - begins) // self.horizon)
+        stretch = np.repeat(np.arange(len(begins)), counts)
+        firsts = begins[stretch] + (np.arange(counts.sum()) - (counts.cumsum() - counts)[stretch]) * self.horizon
+        usable = self.table.can_start()[firsts]
+        whole = usable & (terminal[stretch] | (firsts + self.horizon <= ends[stretch]))
+        if whole.any():
+            return firsts[whole], True
+        if usable.any():
+            return firsts[usable], False
+        return np.unique(self.held_out.spread_out(len(firsts), self.horizon, True)[0].cpu().numpy()), False
+
+
+def with_hidden(simulator: Simulator, rows: Rows) -> Rows:
+    with torch.no_grad():
+        return simulator.fill(rows, simulator.hidden)
+
+
+def _lacks(simulator: Simulator, logs: Logs, name: str) -> bool:
+    return name not in logs.values and simulator.task.base(name) not in simulator.task.stacks
+
+
+def _stretches(logs: Logs, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The begin and end of each unbroken run of allowed rows."""
+    borders = np.union1d(np.flatnonzero(np.diff(allowed)) + 1, [0, *logs.ends])
+    kept = allowed[borders[:-1]]
+    return borders[:-1][kept], borders[1:][kept]
+
+
+def _typical_length(lengths: np.ndarray, terminal: np.ndarray) -> int:
+    """An episode that `done` ended says nothing of how long a better controller would last."""
+    typical = lengths.max() if terminal.all() else np.sort(lengths[~terminal])[(int((~terminal).sum()) - 1) // 2]
+    return int(np.clip(min(typical, lengths.sum() // _ENOUGH_STARTS), _SHORTEST_HORIZON, _LONGEST_HORIZON))

@@ -1,0 +1,174 @@
+"""What a controller is estimated to earn, beside the old one and beside what was really logged."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from revive.control.arena import Arena, Contender, Play, as_logged
+from revive.control.caution import logged_region
+from revive.control.starts import with_hidden
+from revive.data.rows import Rows
+from revive.evaluation.wording import counted, percent, span
+from revive.task.shapes import Section
+
+FORMAT = 1
+_MOST_STEPS = 200_000  # simulated for each member; a long horizon gets fewer rollouts
+_SUPPORT_ROWS = 20_000
+_STUDENT = (12.71, 4.30, 3.18, 2.78)  # two-sided 95% quantiles of Student's t for 1 to 4 degrees of freedom
+
+
+class Estimate(Section):
+    mean: float
+    low: float | None
+    """The ends of a 95% interval. A single start gives none."""
+    high: float | None
+    members: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, returns: np.ndarray) -> "Estimate":
+        """From [members, starts]. The members share their faults, so their spread counts in full."""
+        (members, starts), mean, each = returns.shape, float(returns.mean()), returns.mean(1)
+        listed = tuple(each.tolist()) if members > 1 else ()
+        if starts < 2:
+            return cls(mean=mean, low=None, high=None, members=listed)
+        of_starts = _student(starts - 1) * returns.mean(0).std(ddof=1) / math.sqrt(starts)
+        reach = math.hypot(of_starts, 1.96 * each.std(ddof=1) if members > 1 else 0.0)
+        return cls(mean=mean, low=mean - reach, high=mean + reach, members=listed)
+
+    def __str__(self) -> str:
+        interval = "" if self.low is None or self.high is None else f" ({figure(self.low)} to {figure(self.high)})"
+        return figure(self.mean) + interval
+
+
+class Outcome(Section):
+    name: str
+    returns: Estimate
+    outside_logs: float
+    """The share of steps whose state and action were never logged together."""
+    clamped: float
+    """The share of steps on which the simulator's safety clamp acted."""
+    limits: dict[str, float]
+    """For each limit on a state, the share of steps that break it."""
+
+
+class Verdict(Section):
+    format: int = FORMAT
+    horizon: int
+    starts: int
+    new: Outcome
+    old: Outcome
+    gain: Estimate
+    logged: Estimate | None
+    conclusive: bool
+    """Whether the gain's interval and every member agree on its sign."""
+    sentences: tuple[str, ...] = ()
+
+
+class Trial(NamedTuple):
+    verdict: Verdict
+    new: Play
+    old: Play
+
+
+@torch.no_grad()
+def judge(arena: Arena, contender: Contender, name: str) -> Trial:
+    """Both controllers get the same held-out starts and the same noise."""
+    simulator, starts = arena.simulator, arena.starts
+    rows, count = starts.exam(max(1, min(arena.settings.verdict.rollouts, _MOST_STEPS // starts.horizon)))
+    new, old = (arena.play(rows, each(rows), arena.fixed_noise(1)) for each in (contender, as_logged))
+    arena.raise_faults()
+    gain = Estimate.of(_returns(new, count) - _returns(old, count))
+    ends = (gain.low or 0.0, gain.high or 0.0, *gain.members)
+    verdict = Verdict(
+        horizon=starts.horizon,
+        starts=count,
+        new=_outcome(arena, name, new, count),
+        old=_outcome(arena, _old_name(arena), old, count),
+        gain=gain,
+        logged=_logged(arena, rows, count) if starts.whole else None,
+        conclusive=min(ends) > 0 or max(ends) < 0,
+    )
+    return Trial(verdict.model_copy(update={"sentences": _sentences(verdict, simulator.task.period)}), new, old)
+
+
+def figure(value: float) -> str:
+    return f"{value:,.0f}" if 999.95 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+def _student(freedom: int) -> float:
+    return _STUDENT[freedom - 1] if freedom <= len(_STUDENT) else 1.96 + 2.37 / freedom + 3.4 / freedom**2
+
+
+def _returns(play: Play, count: int) -> np.ndarray:
+    """[members, starts], averaged over each start's repeats."""
+    return play.reward.double().sum(1).unflatten(1, (-1, count)).mean(1).cpu().numpy()
+
+
+def _old_name(arena: Arena) -> str:
+    task = arena.simulator.task
+    if all(name in task.externals for name in arena.actions):
+        return "the logged actions"
+    return "the cloned controller" if any(name in task.networks for name in arena.actions) else "the present controller"
+
+
+def _outcome(arena: Arena, name: str, play: Play, count: int) -> Outcome:
+    simulator, running = arena.simulator, play.running
+    values = {variable: value[running] for variable, value in play.values.items()}
+    some = torch.linspace(0, int(running.sum()) - 1, min(int(running.sum()), _SUPPORT_ROWS)).long()
+    region = logged_region(simulator, arena.starts.table.logs, arena.actions, arena.tuned)
+    clamped = torch.zeros_like(running[running])
+    for variable in simulator.clamps.keys() - set(arena.actions):
+        clamped |= simulator.clamps[variable].acted(values[variable]).any(-1)
+    return Outcome(
+        name=name,
+        returns=Estimate.of(_returns(play, count)),
+        outside_logs=float(
+            region.outside({variable: value[some] for variable, value in values.items()}).float().mean()
+        ),
+        clamped=float(clamped.float().mean()),
+        limits={watch.text: float((watch.excess(values) > 0).float().mean()) for watch in arena.watches},
+    )
+
+
+def _logged(arena: Arena, rows: Rows, count: int) -> Estimate | None:
+    """A row with a gap counts as the average of the others in its window."""
+    window = with_hidden(arena.simulator, rows.map(lambda tensor: tensor[:, :, :count])).window
+    complete = window.complete(window.values)
+    arena.reward.check(window.values, complete, "logged")
+    known = complete[0].sum(0)
+    returns = arena.reward(window.values, complete)[0].double().sum(0) * window.valid[0].sum(0) / known
+    return Estimate.of(returns[known > 0][None].cpu().numpy()) if known.any() else None
+
+
+def _sentences(verdict: Verdict, period: float | None) -> tuple[str, ...]:
+    new, old, gain, logged = verdict.new, verdict.old, verdict.gain, verdict.logged
+    if verdict.conclusive:
+        finding = f"In the simulator, {new.name} is {'better' if gain.mean > 0 else 'WORSE'} than {old.name}"
+    else:
+        finding = f"The gain is within the error: nothing shows that {new.name} is better than {old.name}"
+    sentences = [
+        f"{finding}. The estimated gain is {gain}.",
+        f"Returns are estimates over {span(verdict.horizon, period)} from {counted(verdict.starts, 'held-out start')}, "
+        f"with 95% intervals: {new.returns} for {new.name}, and {old.returns} for {old.name}.",
+        f"From the same starts, the plant really earned {logged}." if logged else "No log is long enough to compare.",
+    ]
+    if logged and gain.mean > 0 and abs(old.returns.mean - logged.mean) > gain.mean / 2:
+        sentences.append(
+            f"Take care: the simulator misjudges {old.name} by {figure(abs(old.returns.mean - logged.mean))}, "
+            "which is not small beside the gain."
+        )
+    sentences.append(
+        f"In {percent(new.outside_logs)} of steps, {new.name} is where nothing like its state and action was logged, "
+        f"against {percent(old.outside_logs)} for {old.name}."
+        + " There the estimate rests on the model's shape alone."
+        * (new.outside_logs > old.outside_logs + 0.1)
+    )
+    if new.clamped:
+        sentences.append(f"The simulator ran away under {new.name}: {percent(new.clamped)} of steps were clamped.")
+    sentences += [
+        f"The limit {limit} is broken in {percent(share)} of steps, against {percent(old.limits[limit])} before."
+        for limit, share in new.limits.items()
+    ]
+    return tuple(sentences)

@@ -1,0 +1,70 @@
+"""The verdict as a table for the terminal, and as a picture of both controllers."""
+
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from revive.control.arena import Arena, Play
+from revive.control.verdict import Estimate, Trial, Verdict, figure
+from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, WARNING, canvas, save_png, shortened
+
+_MOST_COLUMNS, _MOST_ACTION_COLUMNS, _WINDOWS = 8, 4, 3
+
+
+def verdict_table(verdict: Verdict) -> RenderableType:
+    table = Table("", Column("return (95% interval)", justify="right"), "each member")
+    for name, estimate in [*_estimates(verdict).items(), ("gain", verdict.gain)]:
+        table.add_row(name, str(estimate), ", ".join(map(figure, estimate.members)))
+    first, *others = verdict.sentences
+    return Group(table, Text(first, style="bold"), *map(Text, others))
+
+
+def plot_verdict(arena: Arena, trial: Trial, path: Path) -> None:
+    """The returns, and below them a few rollouts of each controller from the same starts with the same noise."""
+    task, verdict = arena.simulator.task, trial.verdict
+    actions = [(name, at) for name in arena.actions for at in range(len(task.columns[name]))][:_MOST_ACTION_COLUMNS]
+    watched = [(task.base(watch.variable), watch.slot.position) for watch in arena.watches]
+    states = [(name, at) for name in task.states if name not in task.stacks for at in range(len(task.columns[name]))]
+    columns = [*list(dict.fromkeys([*watched, *states]))[: _MOST_COLUMNS - len(actions)], *actions]
+    across = min(_WINDOWS, verdict.starts)
+    with canvas(10, 2.2 + 1.4 * len(columns)) as picture:
+        top, bottom = picture.subfigures(2, 1, height_ratios=[1.8, 0.4 + 1.4 * len(columns)])
+        _plot_returns(top.subplots(), verdict)
+        panels = bottom.subplots(len(columns), across, sharex=True, sharey="row", squeeze=False)
+        for (row, place), axes in np.ndenumerate(panels):
+            (name, at), window = columns[row], (2 * place + 1) * verdict.starts // (2 * across)
+            for play, outcome, colour in ((trial.old, verdict.old, LINEAR), (trial.new, verdict.new, SIMULATED)):
+                axes.plot(_line(arena, play, name, place, window)[:, at], color=colour, label=outcome.name)
+            for watch in (watch for watch, column in zip(arena.watches, watched, strict=True) if column == (name, at)):
+                for bound in {watch.limit.min, watch.limit.max} - {None}:
+                    axes.axhline(bound, color=WARNING, linestyle="--", linewidth=1)
+            axes.set_ylabel(shortened(task.columns[name][at].name, 20) if place == 0 else "")
+            axes.set_xlabel("step" if row == len(columns) - 1 else "")
+        bottom.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper left", ncols=2)
+        save_png(picture, path)
+
+
+def _estimates(verdict: Verdict) -> dict[str, Estimate]:
+    estimates = {verdict.new.name: verdict.new.returns, verdict.old.name: verdict.old.returns}
+    return estimates | ({"really logged": verdict.logged} if verdict.logged else {})
+
+
+def _plot_returns(axes: Axes, verdict: Verdict) -> None:
+    estimates = _estimates(verdict)
+    for place, (estimate, colour) in enumerate(zip(estimates.values(), (SIMULATED, LINEAR, LOGGED), strict=False)):
+        axes.plot(estimate.mean, -place, "o", color=colour)
+        axes.plot(estimate.members, [-place] * len(estimate.members), "|", color=colour, markersize=12)
+        if estimate.low is not None and estimate.high is not None:
+            axes.hlines(-place, estimate.low, estimate.high, color=colour)
+    axes.set_yticks(-np.arange(len(estimates)), list(estimates))
+    axes.set_ylim(0.5 - len(estimates), 0.5)
+    axes.set_title(f"Return over {verdict.horizon:,} steps, with its 95% interval. Each tick is a member.")
+
+
+def _line(arena: Arena, play: Play, name: str, member: int, window: int) -> np.ndarray:
+    place = np.s_[member % arena.simulator.members, :, window]
+    return arena.simulator.scaling[name].decode(play.values[name][place][play.running[place]].cpu().numpy())

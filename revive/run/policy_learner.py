@@ -1,0 +1,108 @@
+"""One worker's part in a search for a policy."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from revive.control.actions import Actions
+from revive.control.arena import Arena
+from revive.control.gradient import GradientSearch, unseen_share
+from revive.control.imitation import Imitation
+from revive.control.policy import Policy
+from revive.control.ppo import PPO
+from revive.control.reward import Reward
+from revive.control.sac import SAC, check_combinations
+from revive.control.search import Means
+from revive.control.starts import Starts
+from revive.control.tuning import Parameters, Tuning, only_parameters
+from revive.data.logs import Logs
+from revive.errors import ReviveError
+from revive.learn.phase import Phase, eager
+from revive.learn.team import Team
+from revive.model.simulator import Simulator
+from revive.run.loop import Checkpoint, Loop, Recorder
+from revive.run.seeds import Seeds, derive
+from revive.task.control_settings import ControlSettings, OptimiserName
+from revive.task.user_code import UserFunction
+
+_SEARCHES = {"gradient": GradientSearch, "ppo": PPO, "sac": SAC}
+_MOSTLY_SEEN = 0.25
+
+
+@dataclass(frozen=True)
+class PolicyJob:
+    """What to search for. It can be pickled."""
+
+    actions: Actions
+    tunes: bool
+    """Whether the task's tunable parameters are searched, in place of a network."""
+    logs: Logs
+    settings: ControlSettings
+    seed: int
+
+    def arena(self, simulator: Simulator, reward: UserFunction) -> Arena:
+        starts = Starts(simulator, self.logs, self.settings.verdict, derive(self.seed, "held-out starts"))
+        scorer = Reward(reward, simulator.scaling, simulator.device)
+        tuned = only_parameters(simulator.task) if self.tunes else None
+        return Arena(simulator, starts, scorer, list(self.actions), self.settings, tuned)
+
+
+class PolicyLearner:
+    def __init__(self, job: PolicyJob, arena: Arena, optimiser: OptimiserName | None = None, team: Team | None = None):
+        """Without an optimiser, the settings and the reward decide on one."""
+        team, simulator = team or Team(), arena.simulator
+        self.arena, self.seeds = arena, Seeds(job.seed, simulator.device, team.rank)
+        self.means = Means(arena, self.seeds.draws, self.seeds.noise, self.seeds.weights, team, eager)
+        self.model: Policy | Parameters
+        if job.tunes:
+            self.model = Parameters(simulator.task, simulator.scaling)
+        else:
+            self.model = Policy(simulator.task, simulator.scaling, job.actions, job.settings, self.seeds.weights)
+        self.model.to(simulator.device).fit(arena.logged)
+        self.optimiser, self.reason = (optimiser, "") if optimiser else self._choose()
+
+    def rehearse(self) -> None:
+        """Tries the reward on simulated rows, so that it is refused before anything is written."""
+        rows = self.arena.starts.sample(16, 8)
+        with torch.no_grad():
+            play = self.arena.play(rows, {}, self.arena.fixed_noise(0))
+        self.arena.simulator.raise_faults()
+        self.arena.reward.check(play.values, play.running, "simulated")
+
+    def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
+        Loop(self.model, self.seeds, self.arena.settings.run, recorder, self.arena.raise_faults).run(
+            self.phases, resumed
+        )
+
+    @property
+    def phases(self) -> list[Callable[[], Phase]]:
+        if isinstance(self.model, Parameters):
+            return [partial(Tuning, self.model, self.means)]
+        return [partial(Imitation, self.model, self.means), partial(_SEARCHES[self.optimiser], self.model, self.means)]
+
+    def _choose(self) -> tuple[OptimiserName, str]:
+        """The optimiser, and why."""
+        asked, policy = self.arena.settings.optimiser, self.model
+        if isinstance(policy, Parameters):
+            return "tuning", "the task has tunable parameters"
+        if asked == "sac":
+            check_combinations(policy)
+        if asked == "gradient" and unseen_share(self.arena) is None:
+            raise ReviveError(
+                f"{self.arena.reward.function.where} passes no gradient to the actions, as when it uses NumPy or only "
+                "comparisons. Set optimiser to auto, ppo or sac."
+            )
+        if asked != "auto":
+            return asked, "as the settings ask"
+        if any(actor.layout.sizes or actor.limiter.has_off for actor in policy.actors):
+            return "ppo", "an action is a choice"
+        if "done" in self.arena.simulator.task.columns:
+            return "ppo", "gradients do not see an episode end"
+        unseen = unseen_share(self.arena)
+        if unseen is None:
+            return "ppo", "the reward passes no gradient"
+        if unseen > _MOSTLY_SEEN:
+            return "ppo", "gradients miss much of what the actions do to the reward"
+        return "gradient", "the reward is smooth in the actions"
