@@ -43,7 +43,7 @@ def _latest_policy(folder: RunFolder) -> PolicyVerdict | None:
         return None
     path = max(verdicts, key=lambda each: int(each.parent.name))
     try:
-        sentences = list(json.loads(path.read_bytes())["summary"])
+        sentences = list(json.loads(path.read_bytes())["sentences"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise damaged(path, f"{type(error).__name__}: {error}") from None
     picture = path.with_suffix(".png")

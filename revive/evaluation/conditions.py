@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from revive.data.findings import counted
 from revive.evaluation import wording
 from revive.evaluation.targets import Target, levers, targets_of
 from revive.evaluation.trial import Trial
@@ -13,7 +14,7 @@ _LEAST_SHARE = 0.1  # of the rows, which the situation must cover
 _LEAST_EXPECTED = 20  # rows in which both would hold, were the action chosen blindly
 _STRAYS = 0.005  # of a setting's rows; so that a few test kicks cannot hide a gap
 _FEW_VALUES = 3
-_RESTING = 0.2  # an action that spends this share at its least value is off there
+_RESTING = 0.2  # an action that spends this share at one end of its range is at rest there
 
 Cells = tuple[str, np.ndarray]
 """A phrase, and the rows for which it holds."""
@@ -36,10 +37,10 @@ class Condition:
 
     @property
     def text(self) -> str:
-        how = f"hardly ever (in {self.logged:,} of the rows)" if self.logged else "never"
+        how = f"hardly ever ({counted(self.logged, 'row')})" if self.logged else "never"
         return (
             f"{self.action} is {how} {self.setting} while {self.column} is {self.situation}, "
-            f"as it is {wording.percent(self.share)} of the time."
+            f"a situation that fills {wording.percent(self.share)} of the logs."
         )
 
 
@@ -47,7 +48,7 @@ def unlogged_conditions(trial: Trial) -> list[Condition]:
     """In the run's sample of its training logs. The most conspicuous come first."""
     task, actions = trial.simulator.task, levers(trial.simulator)
     leaves = targets_of(trial.simulator, [name for name in (*task.states, *task.externals) if name in task.own])
-    found = []
+    found: list[Condition] = []
     for action in actions:
         for leaf in [leaf for leaf in leaves if leaf != action and not leaf.slot.column.clock]:
             found += _of_pair(action, trial.training_column(action), leaf, trial.training_column(leaf))
@@ -66,15 +67,15 @@ def _of_pair(action: Target, chosen: np.ndarray, leaf: Target, met: np.ndarray) 
 
 
 def _settings(action: Target, cells: np.ndarray) -> list[Cells]:
-    """Each of a few values, or off and on, or else the outer thirds of the range that holds most rows."""
+    """Each of a few values, or at rest and not, or else the outer thirds of the range that holds most rows."""
     values = np.unique(cells)
     if action.is_category or len(values) <= _FEW_VALUES:
         return [(action.show(value), cells == value) for value in values]
-    off = cells == values[0]
-    if off.mean() >= _RESTING:
-        return [(action.show(values[0]), off), (f"above {action.show(values[0])}", ~off)]
+    for end, word in ((values[0], "above"), (values[-1], "below")):
+        if (resting := cells == end).mean() >= _RESTING:
+            return [(action.show(end), resting), (f"{word} {action.show(end)}", ~resting)]
     low, high = np.quantile(cells, [0.01, 0.99])
-    lower, upper = low + (high - low) / 3, high - (high - low) / 3
+    lower, upper = np.round([low + (high - low) / 3, high - (high - low) / 3], action.decimals)
     thirds = [(f"below {action.show(lower)}", cells < lower), (f"above {action.show(upper)}", cells > upper)]
     return [(phrase, rows) for phrase, rows in thirds if rows.any()]
 
@@ -88,4 +89,5 @@ def _situations(leaf: Target, cells: np.ndarray, during: np.ndarray) -> Iterator
         signed, ordered = sign * cells, np.sort(sign * during)
         strict, lenient = ordered[0], ordered[int(_STRAYS * len(ordered))]
         edge = strict if 2 * (signed < strict).sum() >= (signed < lenient).sum() else lenient
+        edge = np.floor(edge * 10.0**leaf.decimals) / 10.0**leaf.decimals  # so that the phrase is true as it is shown
         yield f"{word} {leaf.show(sign * edge)}", signed < edge

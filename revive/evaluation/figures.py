@@ -73,7 +73,7 @@ def _columns(trial: Trial, scores: Scores, by_horizon: bool) -> Figures:
     columns, files = {}, [source.name for source in trial.logs.sources]
     for column, target in enumerate(scores.targets):
         size = trial.size(target)
-        figures = {"node": target.variable, "kind": target.slot.column.kind, "size": size}
+        figures: Figures = {"node": target.variable, "kind": target.slot.column.kind, "size": size}
         figures |= _entry(scores.by_step, column, slice(None), size)
         if by_horizon:
             steps = range(scores.by_step.groups)

@@ -82,7 +82,7 @@ def score_single_steps(trial: Trial, starts: Tensor) -> Scores:
 
 
 def _errors(targets: Sequence[Target], guesses: Mapping[str, np.ndarray], logged: np.ndarray) -> dict[str, np.ndarray]:
-    figures = {}
+    figures: dict[str, np.ndarray] = {}
     for name, guess in guesses.items():
         miss = misses(targets, guess, logged)
         figures |= {f"{name}/mse": miss**2, f"{name}/mae": miss}

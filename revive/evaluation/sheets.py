@@ -31,7 +31,8 @@ def overall(figures: Figures) -> Sheet:
     run = figures["free_run"]
     note = (
         f"Root mean square in each column's own units, over {counted(run['windows'], 'window')}, "
-        f"{wording.replaying(run['replayed'])}. A column's size is its standard deviation in training."
+        f"{wording.replaying(run['replayed'])}. “Best” is the members' mean run, and “samples” are runs with "
+        "noise. “Linear” is a least-squares model. A column's size is its standard deviation in training."
     )
     rows = [[name, *_errors(column, column)] for name, column in run["columns"].items()]
     return Sheet(_title(figures), note, ["column", *_ERRORS], rows)
@@ -71,7 +72,7 @@ def one_step(figures: Figures) -> Sheet:
     ]
     shown = 5 if any(column["kind"] != "continuous" for column in columns.values()) else 3
     header = ["column", "best", "nothing changes", "accuracy", "perplexity"]
-    note = f"From each of {counted(figures['one_step']['windows'], 'logged row')}, with the learned actions."
+    note = f"Root mean square over {counted(figures['one_step']['windows'], 'row')}, each from its logged inputs."
     return Sheet("One-step error", note, header[:shown], [row[:shown] for row in rows])
 
 

@@ -53,4 +53,7 @@ class Support:
 def _nearest(points: Tensor, logged: Tensor) -> Tensor:
     if not len(logged):
         return points.new_full((len(points),), torch.inf)
-    return torch.cat([torch.cdist(piece, logged).min(1).values for piece in points.split(2048)])
+    with torch.no_grad():  # only the distance to the nearest row needs a gradient
+        squares = logged.square().sum(1)
+        nearest = torch.cat([torch.addmm(squares, piece, logged.T, alpha=-2).argmin(1) for piece in points.split(2048)])
+    return (points - logged[nearest]).norm(dim=1)

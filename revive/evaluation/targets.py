@@ -1,5 +1,6 @@
 """Which columns are scored, and which nodes a replay takes from the log."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -8,7 +9,6 @@ import numpy as np
 
 from revive.data.rows import Rows, Values
 from revive.data.scaling import Slot
-from revive.evaluation.wording import number
 from revive.model.blueprint import is_plant
 from revive.model.simulator import Simulator
 from revive.task.wiring import ancestors
@@ -27,8 +27,13 @@ class Target:
     def is_category(self) -> bool:
         return self.slot.column.kind == "category"
 
+    @property
+    def decimals(self) -> int:
+        """Enough to resolve a hundredth of the logged range, however large the column's offset."""
+        return max(0, 2 - math.floor(math.log10((self.slot.logged_high - self.slot.logged_low) or 1.0)))
+
     def show(self, value: float) -> str:
-        return self.slot.column.show(value) if self.is_category else number(value)
+        return self.slot.column.show(value) if self.is_category else f"{round(value, self.decimals) + 0.0:.12g}"
 
 
 def replayed(simulator: Simulator) -> tuple[str, ...]:

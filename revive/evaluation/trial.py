@@ -19,6 +19,7 @@ from revive.model.simulator import Simulator
 
 _MOST_CELLS = 4_000_000  # in one rollout
 _MOST_TRAJECTORIES = 4096
+_GOLDEN = 0.618034
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Trial:
         self.past = max(simulator.past, LAGS)
 
     def starts(self, count: int, steps: int) -> Tensor:
-        """About `count` first rows, [B]. They are evenly spaced, and every file gets its share."""
+        """About `count` first rows, [B]. They are spread evenly, and every file gets its share."""
         possible = self.side.starts(steps, rollout=True)[0][0].long()
         complete = [self.side.windows(piece[None], 1).complete(self.replayed) for piece in possible.split(65_536)]
         rows = possible[torch.cat(complete, -1)[0, 0]].cpu().numpy()
@@ -56,8 +57,10 @@ class Trial:
             )
         chosen = []
         for of_file in np.split(rows, np.searchsorted(rows, [source.begin for source in self.logs.sources[1:]])):
-            share = min(-(-count * len(of_file) // len(rows)), len(of_file))
-            chosen.append(of_file[(2 * np.arange(share) + 1) * len(of_file) // max(2 * share, 1)])
+            share = np.arange(min(-(-count * len(of_file) // len(rows)), len(of_file)))
+            places = share + (0.5 + _GOLDEN * share) % 1  # an even stride could fall in step with a cycle of the plant
+            every = len(share) == len(of_file)
+            chosen.append(of_file if every else of_file[(places * len(of_file) / len(share)).astype(int)])
         return self.side.table.tensor(np.unique(np.concatenate(chosen)))
 
     def windows(self, starts: Tensor, steps: int) -> Rows:

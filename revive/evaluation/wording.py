@@ -40,7 +40,10 @@ def runaway(name: str, clamped: float, outside_logs: float) -> str | None:
     if clamped:
         return f"{name} ran away: the safety clamp held {percent(clamped)} of its values, which flatters its error."
     if outside_logs > 0.01:
-        return f"{name} left the range of the training logs in {percent(outside_logs)} of its values."
+        return (
+            f"The simulated {name} left the range of the training logs in {percent(outside_logs)} of its values, "
+            "where the simulator extrapolates."
+        )
     return None
 
 

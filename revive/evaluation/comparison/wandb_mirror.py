@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from revive.errors import ReviveError
 from revive.evaluation.comparison.groups import Group
@@ -18,12 +19,18 @@ class WandbMirror(ExitStack):
             import wandb
         except ImportError:
             raise ReviveError("--wandb needs the package wandb. Install it with `pip install wandb`.") from None
+        # This process is not the one that trained, so its machine, load and output would only mislead.
+        plain = wandb.Settings(x_disable_stats=True, x_disable_meta=True, x_disable_machine_info=True, console="off")
         self._copies = []
         for group in groups:
             for run in group.runs:
-                about = {"name": run.name, "group": group.name, "config": run.recipe | {"seed": run.seed}}
+                about: dict[str, Any] = {
+                    "name": run.name,
+                    "group": group.name,
+                    "config": run.recipe | {"seed": run.seed},
+                }
                 try:
-                    copy = wandb.init(project=project, dir=folder, reinit="create_new", **about)  # type: ignore[arg-type]
+                    copy = wandb.init(project=project, dir=folder, reinit="create_new", settings=plain, **about)
                 except wandb.Error as error:
                     self.close()
                     raise ReviveError(f"Weights & Biases refused the project {project!r}: {error}") from None

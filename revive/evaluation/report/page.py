@@ -45,10 +45,10 @@ def write_up(trial: Trial, figures: Figures, history: History, seed: int) -> tup
     plots, span = Plots(trial, figures, seed), wording.span(run["horizon"], period)
     conditions, responses = unlogged_conditions(trial), step_responses(trial, run["horizon"])
     answered = {response.lever: response for response in responses}
-    findings, actions = audit(simulator.task, trial.training.sample).findings, levers(simulator)
     predictions = [verdict.on_prediction(name, column, period) for name, column in run["columns"].items()]
-    what_ifs = [verdict.on_what_if(trial, a, answered.get(a), conditions, findings) for a in actions[:MOST_LEVERS]]
-    headline, cautions = verdict.headline(predictions, what_ifs, span), list(sheets.cautions(figures))
+    judge, actions = verdict.WhatIfs(trial, figures, conditions, predictions), levers(simulator)
+    what_ifs = [judge.on(action, answered.get(action)) for action in actions[:MOST_LEVERS]]
+    headline, cautions = verdict.headline(predictions, what_ifs, period), list(sheets.cautions(figures))
     if not history.finished:
         cautions.append("Training has not finished. This is the result of its last complete phase.")
     page = _fill(

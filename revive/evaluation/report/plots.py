@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -146,7 +146,12 @@ def _draw_curve(curve: dict[int, float], pauses: dict[str, dict[int, float]], ax
     for colour, paused in pauses.items():
         if any(paused.values()):
             edges = np.append(list(paused), max(paused) + 1) - 0.5
-            shading = {"color": colour, "alpha": 0.25, "linewidth": 0, "transform": axes.get_xaxis_transform()}
+            shading: dict[str, Any] = {
+                "color": colour,
+                "alpha": 0.25,
+                "linewidth": 0,
+                "transform": axes.get_xaxis_transform(),
+            }
             axes.fill_between(edges, [*paused.values(), 0], step="post", **shading)
 
 

@@ -5,7 +5,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from revive.data.findings import Finding
+from revive.data.audit import audit
+from revive.data.clock import steps_text
 from revive.evaluation import wording
 from revive.evaluation.conditions import Condition
 from revive.evaluation.figures import Figures
@@ -18,6 +19,7 @@ Grade = Literal["yes", "partly", "no"]
 TRUSTED_ERROR = 1 / 3  # of a column's size
 _NARROW_BAND = 0.8
 _WIDELY, _HARDLY = 0.8, 0.2  # shares of starts at which a step stays among logged conditions
+_FAILING = 0.05  # the share of probes in which a declared effect has the wrong sign
 _VISIBLE = 0.02  # of a column's size
 _AGREED = 0.5  # the members' standard deviation, as a share of their mean
 
@@ -26,6 +28,8 @@ class Ruling(NamedTuple):
     name: str
     grade: Grade
     text: str
+    steps: int = 0
+    """For how many a column can be trusted."""
 
 
 def on_prediction(name: str, column: Figures, period: float | None) -> Ruling:
@@ -49,57 +53,78 @@ def on_prediction(name: str, column: Figures, period: float | None) -> Ruling:
     if column["coverage"] is not None and column["coverage"] < _NARROW_BAND:
         evidence += f" Its 90% band is too narrow: it holds {wording.percent(column['coverage'])} of logged values."
     if trusted == len(steps):
-        return Ruling(name, "yes", f"Can be trusted over the whole test of {span}. {evidence}")
+        return Ruling(name, "yes", f"Can be trusted over the whole test of {span}. {evidence}", kept[-1]["step"])
     cause = "it runs away" if steps[trusted]["clamped"] else "its error passes a third of its size"
-    return Ruling(name, "partly", f"Can be trusted for {span}; then {cause}. {evidence}")
+    return Ruling(name, "partly", f"Can be trusted for {span}; then {cause}. {evidence}", kept[-1]["step"])
 
 
-def on_what_if(
-    trial: Trial, lever: Target, response: Response | None, conditions: Sequence[Condition], audit: Sequence[Finding]
-) -> Ruling:
-    """`audit` is that of the training logs."""
-    cells = trial.training_cells(lever)
-    if response is None:
-        return Ruling(lever.name, "no", "It never moved in training, so its effect is unknown.")
-    kinds = {finding.kind for finding in audit if finding.column == lever.slot.column.name}
-    unlogged = any(condition.action == lever.name for condition in conditions)
-    agreed, disputed = _agreement(trial, response)
-    faults = {
-        "The states and externals almost determine it, so its effect cannot be told from theirs.": (
-            "determined_action" in kinds
-        ),
-        "No column responds to it visibly.": not (agreed or disputed),
+class WhatIfs:
+    """Looks for reasons to doubt what the simulator says about other actions."""
+
+    def __init__(self, trial: Trial, figures: Figures, conditions: Sequence[Condition], predictions: Sequence[Ruling]):
+        self._trial, self._conditions = trial, conditions
+        self._distrusted = {ruling.name for ruling in predictions if ruling.grade == "no"}
+        self._failing = {text for text, rates in figures["effects"].items() if max(rates.values()) > _FAILING}
+        findings = audit(trial.simulator.task, trial.training.sample).findings
+        self._determined = {finding.column for finding in findings if finding.kind == "determined_action"}
+
+    def on(self, lever: Target, response: Response | None) -> Ruling:
+        if response is None:
+            return Ruling(lever.name, "no", "It never moved in training, so its effect is unknown.")
+        agreed, disputed = _agreement(self._trial, response)
+        unpredicted = [name for name in agreed if name in self._distrusted]
+        agreed = [name for name in agreed if name not in unpredicted]
+        broken = [
+            f"“{effect.text}”"
+            for effect in self._trial.simulator.task.effects
+            if effect.text in self._failing
+            and (effect.cause, effect.cause_column) == (lever.variable, lever.slot.position)
+        ]
+        faults = {
+            "The states and externals almost determine it, so its effect cannot be told from theirs.": (
+                lever.slot.column.name in self._determined
+            ),
+            "No column responds to it visibly.": not (agreed or disputed or unpredicted),
+        }
+        alone = self._trial.simulator.members == 1
+        doubts = {
+            "The simulator has one member, so no disagreement can show.": alone,
+            f"The members disagree on its effect on {wording.listed(disputed)}.": disputed,
+            f"It moves {wording.listed(unpredicted)}, which the simulator does not predict well.": unpredicted,
+            f"The simulator does not always obey {wording.listed(broken)}.": broken,
+            "Some of its settings were never tried in some situations; see below.": any(
+                condition.action == lever.name for condition in self._conditions
+            ),
+        }
+        grade: Grade = "partly" if any(doubts.values()) or response.supported < _WIDELY else "yes"
+        if any(faults.values()) or not agreed or response.supported < _HARDLY:
+            grade = "no"
+        sentences = [
+            f"Logged {_range(lever, self._trial.training_cells(lever))}.",
+            f"A step {response.step} stays among logged conditions at {wording.percent(response.supported)} of starts.",
+            *[f"The members agree on its effect on {wording.listed(agreed)}."] * bool(agreed and not alone),
+            *(sentence for sentence, holds in (faults | doubts).items() if holds),
+        ]
+        return Ruling(lever.name, grade, " ".join(sentences))
+
+
+def headline(predictions: Sequence[Ruling], what_ifs: Sequence[Ruling], period: float | None) -> list[str]:
+    def graded(rulings: Sequence[Ruling], grade: Grade) -> str:
+        return wording.listed([ruling.name for ruling in rulings if ruling.grade == grade])
+
+    def steps(grade: Grade) -> str:
+        trusted = {ruling.steps for ruling in predictions if ruling.grade == grade} or {0}
+        return " to ".join(steps_text(each, period) for each in sorted({min(trusted), max(trusted)}))
+
+    sentences = {
+        "It predicts {} over the whole test of " + steps("yes") + ".": graded(predictions, "yes"),
+        "It predicts {} for " + steps("partly") + ".": graded(predictions, "partly"),
+        "Do not rely on it for {}.": graded(predictions, "no"),
+        "It supports what-ifs on {} within the logged range.": graded(what_ifs, "yes"),
+        "What-ifs on {} hold only in part.": graded(what_ifs, "partly"),
+        "It does not support what-ifs on {}.": graded(what_ifs, "no"),
     }
-    doubts = {
-        f"The members disagree on its effect on {wording.listed(disputed)}.": disputed,
-        "Some of its settings were never tried in some situations; see below.": unlogged,
-    }
-    grade: Grade = "partly" if any(doubts.values()) or response.supported < _WIDELY else "yes"
-    if any(faults.values()) or not agreed or response.supported < _HARDLY:
-        grade = "no"
-    sentences = [
-        f"Logged {_range(lever, cells)}.",
-        f"A step {response.step} stays among logged conditions at {wording.percent(response.supported)} of starts.",
-        *[f"The members agree on its effect on {wording.listed(agreed)}."] * bool(agreed),
-        *(sentence for sentence, holds in (faults | doubts).items() if holds),
-    ]
-    return Ruling(lever.name, grade, " ".join(sentences))
-
-
-def headline(predictions: Sequence[Ruling], what_ifs: Sequence[Ruling], span: str) -> list[str]:
-    on_log = {"yes": f"It predicts {{}} over {span}.", "partly": "It predicts {} for a shorter time."}
-    on_log["no"] = "Do not rely on it for {}."
-    on_change = {
-        "yes": "It supports what-ifs on {} within the logged range.",
-        "partly": "What-ifs on {} hold only in part.",
-        "no": "It does not support what-ifs on {}.",
-    }
-    return [
-        sentence.format(wording.listed(names))
-        for rulings, sentences in ((predictions, on_log), (what_ifs, on_change))
-        for grade, sentence in sentences.items()
-        if (names := [ruling.name for ruling in rulings if ruling.grade == grade])
-    ]
+    return [sentence.format(names) for sentence, names in sentences.items() if names]
 
 
 def _holds(entry: Figures) -> bool:
@@ -128,5 +153,7 @@ def _agreement(trial: Trial, response: Response) -> tuple[list[str], list[str]]:
         change = response.change[..., column]
         peak, size = change[:, np.abs(change).mean(0).argmax()], trial.size(target)
         if size and np.abs(peak).mean() >= _VISIBLE * size:
-            (agreed if peak.std(ddof=1) <= _AGREED * abs(peak.mean()) else disputed).append(target.name)
+            (agreed if peak.std(ddof=int(len(peak) > 1)) <= _AGREED * abs(peak.mean()) else disputed).append(
+                target.name
+            )
     return agreed, disputed
