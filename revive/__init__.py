@@ -18,6 +18,10 @@ __all__ = ["ReviveError"]
 __all__ += list(_HOMES)
 
 
+def __dir__() -> list[str]:
+    return __all__
+
+
 def __getattr__(name: str) -> Any:
     """The functions are imported on first use, so that `revive --help` does not wait for torch."""
     if name not in _HOMES:

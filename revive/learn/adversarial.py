@@ -93,6 +93,11 @@ class Adversarial(Phase):
     def finish(self) -> list[str]:
         self.selection.champion.restore()
         warnings = []
+        if (rule := self.context.code.rule) and not self.selection.champion.step.any():
+            warnings.append(
+                f"{rule.where} left no trace: no round beat the cloned weights on held-out rows, so those are kept. "
+                "Raise its `weight`, adversarial.rounds or adversarial.rate."
+            )
         for number, (matcher, rounds) in enumerate(zip(self._matchers, self.generator_rounds, strict=True)):
             if 2 * rounds.min() < self.rounds_played:
                 warnings.append(

@@ -38,7 +38,7 @@ class Cloner(nn.Module):
         return {}
 
 
-class _Pupil(Cloner):
+class Pupil(Cloner):
     """A group in the cloning phase, with its averaged and its best weights."""
 
     score: Tensor
@@ -73,7 +73,7 @@ class Cloning(Phase):
     def __init__(self, simulator: Simulator, context: Context) -> None:
         super().__init__()
         self.simulator, self.settings, self.steps = simulator, context.settings.cloning, context.settings.cloning.steps
-        self._pupils = [_Pupil(simulator, context, group) for group in find_groups(simulator.task, simulator.observed)]
+        self._pupils = [Pupil(simulator, context, group) for group in find_groups(simulator.task, simulator.observed)]
         self.pupils = nn.ModuleList(self._pupils)
 
     def advance(self, step: int) -> Metrics:
@@ -101,5 +101,5 @@ class Cloning(Phase):
             calibrate_untrained_spread(pupil.loss, pupil.exam)
         return []
 
-    def _awake(self) -> list[_Pupil]:
+    def _awake(self) -> list[Pupil]:
         return [pupil for pupil in self._pupils if not pupil.resting]

@@ -3,6 +3,8 @@
 Under feedback those actions leak the future (see `feedback.py`), so the phase is then cautious, or is skipped.
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -12,14 +14,16 @@ from revive.data.rows import Rows
 from revive.data.windows import Sampler
 from revive.learn.cloning import weight_decay
 from revive.learn.one_step import Group, OneStepLoss, find_groups, log_error
-from revive.learn.phase import Context, Metrics, Phase, cosine_rate
-from revive.learn.snapshots import Best
+from revive.learn.phase import Context, Metrics, Phase
+from revive.learn.snapshots import BestByFreeRuns
 from revive.learn.spread import calibrate_untrained_spread
 from revive.model.blueprint import is_plant
+from revive.model.effects import NUDGE
 from revive.model.head import SPREAD_FLOOR
 from revive.model.simulator import Simulator, pick_point
 
-_STAGES = (4, 2, 1, 1)  # what the horizon is divided by in each quarter of the phase
+_STAGES = (4, 2, 1, 1, 1, 1, 1, 1)  # what the horizon is divided by in each eighth of the phase
+_GAIN_ROWS = 1024
 
 
 def plant_groups(simulator: Simulator, context: Context) -> list[Group]:
@@ -45,7 +49,7 @@ class FreeRun(Phase):
         self._one_step_exams = [loss.exam() for loss in self._losses]
         nodes = [node for loss in self._losses for node in loss.nodes]
         self.optimiser = context.optimiser(nodes, self._rate, settings.clip, weight_decay(context))
-        self.best = Best(nodes)
+        self.best = BestByFreeRuns(nodes, context.held_out.allowed.sum(1).mean())
         past = simulator.past_of([name for name in simulator.networks if name not in simulator.controllers])
         horizon = settings.feedback_horizon if self.feedback else settings.horizon
         samplers = {part: context.sampler(settings.batch, max(1, horizon // part), past, True) for part in {*_STAGES}}
@@ -53,11 +57,12 @@ class FreeRun(Phase):
         self._exam = context.exam(settings.judge_windows, context.settings.selection.horizon, past, rollout=True)
         with torch.no_grad():
             self._cloned_error = self._one_step_error()
+            self._cloned_gains = self._gains()
             self.skipped_because = self._reason_to_skip()
         self.steps = 0 if self.skipped_because else settings.steps
 
     def advance(self, step: int) -> Metrics:
-        self.optimiser.rate.fill_(cosine_rate(self._rate, step, self.steps))
+        self.optimiser.rate.fill_(self._rate * min(1, step / 20, 0.02 + 2 * (1 - step / self.steps)))
         return self._stages[_STAGES[(step - 1) * len(_STAGES) // self.steps]]()
 
     def judges(self, step: int) -> bool:
@@ -65,13 +70,16 @@ class FreeRun(Phase):
 
     @torch.no_grad()
     def judge(self, step: int, last: bool) -> Metrics:
-        """Weights that exploit a leak gain on the free run and lose on the single step, which cannot leak."""
+        """A leak shows as a changed response to the inputs, which cloning had from single steps that cannot leak."""
         error = self._free_run_error(self._exam).mean(-1).exp()
-        growth = (self._one_step_error() - self._cloned_error).mean(-1).expm1()
         pairs = zip(self._losses, self._one_step_exams, strict=True)
         score = error.log() + sum(penalty(exam) for loss, exam in pairs for penalty in loss.penalties)
-        self.best.offer(score.masked_fill(self.feedback & (growth > self.settings.feedback_tolerance), torch.inf), step)
-        return {"held_out": error, "one_step_growth": growth}
+        if not self.feedback:
+            self.best.offer(score, step)
+            return {"held_out": error}
+        drift = (self._gains() - self._cloned_gains).norm(dim=-1) / (self._cloned_gains.norm(dim=-1) + 1e-6)
+        self.best.offer(score.masked_fill(drift.amax(-1) > self.settings.feedback_tolerance, torch.inf), step)
+        return {"held_out": error, "gain_drift": drift.amax(-1)}
 
     @torch.no_grad()
     def finish(self) -> list[str]:
@@ -82,10 +90,10 @@ class FreeRun(Phase):
 
     def _reason_to_skip(self) -> str | None:
         if self._cloned_error.max().exp() < 1.1 * SPREAD_FLOOR:
-            return "the clone is exact"
+            return "Free-run fitting is not needed: the cloned plant is exact."
         model_error = (self._disagreement() / (2 * self._cloned_error).exp().mean(0)).mean()
         if self.feedback and model_error < self.settings.feedback_model_error:
-            return "the logged actions react to the plant, and what the clone leaves is noise that they would give away"
+            return "Free-run fitting is left out: the logged inputs react to the plant's noise, and would bias the fit."
         return None
 
     def _step(self, sampler: Sampler) -> Metrics:
@@ -97,15 +105,38 @@ class FreeRun(Phase):
         return {"loss": loss.detach(), "gradient_norm": self.optimiser.step(loss)}
 
     def _free_run_error(self, rows: Rows) -> Tensor:
-        """[M, columns], as logarithms, so that every column counts whatever its size."""
+        """[M, columns], as logarithms, so that every column counts whatever its size.
+
+        Windows without a whole history have larger errors that no weights can remove. They are averaged apart.
+        """
         simulated, logged = self.simulator.free_run(rows, pick_point, self.simulator.controllers), rows.window
-        errors = [(simulated[name] - logged.values[name], logged.known[name]) for name in self.simulator.transitions]
-        return torch.cat([log_error(error, known, self.team) for error, known in errors], -1)
+        names, team = self.simulator.transitions, self.team
+        error = torch.cat([simulated[name] - logged.values[name] for name in names], -1)
+        known, whole = torch.cat([logged.known[name] for name in names], -1), rows.valid[:, :1, :, None]
+        share = team.mean(whole.float().expand_as(known), known)
+        return torch.lerp(log_error(error, known & ~whole, team), log_error(error, known & whole, team), share)
 
     def _one_step_error(self) -> Tensor:
         pairs = zip(self._losses, self._one_step_exams, strict=True)
         errors = [error for loss, exam in pairs for error in loss.errors(exam).values()]
         return torch.cat([log_error(error, known, self.team) for error, known in errors], -1)
+
+    def _gains(self) -> Tensor:
+        """[M, inputs, columns]. The mean one-step response to each replayed column, in one-step errors."""
+        simulator = self.simulator
+        replayed = {*simulator.controllers, *simulator.task.externals}
+        replayed |= {name for name, stack in simulator.task.stacks.items() if stack.source in replayed}
+        columns = [(name, place) for name in sorted(replayed) for place in range(simulator.scaling[name].width)]
+        before = self._mean_errors(lambda rows: rows)
+        nudged = [self._mean_errors(partial(_nudged, name=name, place=place)) for name, place in columns]
+        return (torch.stack([before, *nudged], 1) - before[:, None]) / self._cloned_error.exp()[:, None]
+
+    def _mean_errors(self, change: Callable[[Rows], Rows]) -> Tensor:
+        means = []
+        for loss, exam in zip(self._losses, self._one_step_exams, strict=True):
+            rows = change(exam.map(lambda tensor: tensor[:, :, :: 1 + tensor.shape[2] // _GAIN_ROWS]))
+            means += [self.team.mean(error, known) for error, known in loss.errors(rows).values()]
+        return torch.cat(means, -1)
 
     def _disagreement(self) -> Tensor:
         """[columns]. The variance of the members' one-step predictions, on the first one's held-out rows."""
@@ -114,3 +145,9 @@ class FreeRun(Phase):
             for error, known in loss.errors(exam.map(lambda tensor: tensor[:1].expand_as(tensor))).values():
                 variances.append(self.team.mean(error.var(0, keepdim=True), known[:1])[0])
         return torch.cat(variances)
+
+
+def _nudged(rows: Rows, name: str, place: int) -> Rows:
+    value = rows.values[name].clone()
+    value[:, rows.past :, :, place] += NUDGE
+    return replace(rows, values=rows.values | {name: value})

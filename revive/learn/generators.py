@@ -33,7 +33,7 @@ class Critic(nn.Module):
         return self.network(self.view(values), None, running)[0][..., 0]
 
     def learn(self, values: Values, running: Tensor, target: Tensor, active: Tensor) -> Tensor:
-        with batch_statistics([self.network]):
+        with batch_statistics([self.network], active):
             loss = self.team.mean((self(values, running) - target).square(), running)
         self.optimiser.step(loss, active)
         streak = torch.where(loss <= self.settings.explosion_loss, 0, self.exploded + 1)
@@ -79,6 +79,9 @@ class Generator(nn.Module):
         advantage = advantages(reward, value, running, simulator.ended(simulated), settings.gamma, settings.gae_lambda)
         return simulated, running, value, advantage
 
+    def _clamped(self, simulated: Values, running: Tensor) -> Metrics:
+        return {"clamped": self.team.mean(self.simulator.clamped(simulated).float(), running)}
+
     def _descend(self, loss: Tensor) -> Metrics:
         anchor = sum(one_step.on_fresh_batch() for one_step in self._anchors)
         norm = self.optimiser.step(loss + self.settings.anchor * anchor, self.active)
@@ -99,7 +102,7 @@ class PPO(Generator):
             gain = clipped_gain(log_prob - before, advantage[..., None], self.settings.ppo_epsilon)
             metrics = self._descend(-self.team.mean(gain.mean(-1), running))
             metrics["value_loss"] = self.critic.learn(simulated, running, target, self.active)
-        return metrics
+        return metrics | self._clamped(simulated, running)
 
     def _log_prob(self, rows: Rows) -> Tensor:
         """[M, T, B, nodes]"""
@@ -120,7 +123,8 @@ class SVG(Generator):
         per_step = max(1 - self.settings.gamma * self.settings.gae_lambda, 1 / logged.steps)
         metrics = self._descend(-per_step * self.team.mean(returns, running))
         detached = {name: each.detach() for name, each in simulated.items()}
-        return metrics | {"value_loss": self.critic.learn(detached, running, returns.detach(), self.active)}
+        metrics["value_loss"] = self.critic.learn(detached, running, returns.detach(), self.active)
+        return metrics | self._clamped(detached, running)
 
 
 def clipped_gain(log_ratio: Tensor, advantage: Tensor, epsilon: float) -> Tensor:

@@ -3,14 +3,17 @@
 import torch
 from torch import Tensor, nn
 
-from revive.data.rows import Rows
+from revive.data.rows import Rows, Values
 from revive.learn.phase import Context, Metrics
-from revive.learn.snapshots import Best
+from revive.learn.rewards import rule_reward
+from revive.learn.snapshots import Best, BestByFreeRuns
+from revive.learn.user_graph import member_graphs
 from revive.learn.view import View
 from revive.model.simulator import Simulator, pick_point, pick_sample
 
 DIRECTIONS = 64
 _ERROR_POWER = 4  # so a tenth less distance is worth about 2.5% more error
+_RULE_WORTH = 1.0  # the most that obeying a rule can take off the logarithm of the score
 
 
 class Exam:
@@ -26,6 +29,12 @@ class Exam:
         directions = torch.randn(view.inputs.width, DIRECTIONS, generator=context.weights)
         self._directions = (directions / directions.norm(dim=0)).to(context.device)
         self._noise, self._seed = context.noise, int(torch.randint(2**31, (), generator=context.weights))
+        self._rule = context.code.rule if self.measure == "balanced" else None
+        if self._rule:
+            self._graphs = member_graphs(simulator)
+            with torch.no_grad():
+                self._noise.manual_seed(self._seed + self.team.rank)
+                self._cloned_rule = self._of_rule(simulator.free_run(self.rows, pick_sample(self._noise)))
         self._take = context.accelerate("evaluation", self._figures)
 
     def __call__(self) -> Metrics:
@@ -39,12 +48,25 @@ class Exam:
         if self.measure in ("balanced", "mae", "mse"):
             figures |= self._errors()
         if self.measure in ("balanced", "wdist"):
-            figures["wdist"] = self._distance()
+            simulated = self.simulator.free_run(self.rows, pick_sample(self._noise))
+            figures["wdist"] = self._distance(simulated)
         if self.measure == "nll":
             figures["nll"] = self._nll()
         if self.measure != "balanced":
             return figures | {"score": figures[self.measure]}
-        return figures | {"score": figures["wdist"] ** (1 / _ERROR_POWER) * figures["mse"].sqrt()}
+        score = figures["wdist"] ** (1 / _ERROR_POWER) * figures["mse"].sqrt()
+        if self._rule:
+            # A rule tells what the logs do not, so the logs alone would never choose the weights that obey it.
+            (figures["rule"], _), (before, size) = self._of_rule(simulated), self._cloned_rule
+            score = score * (-_RULE_WORTH * torch.tanh(self._rule.weight * (figures["rule"] - before) / size)).exp()
+        return figures | {"score": score}
+
+    def _of_rule(self, simulated: Values) -> tuple[Tensor, Tensor]:
+        """[M] each. The rule's mean reward, and its standard deviation."""
+        assert self._rule is not None
+        reward, valid = rule_reward(self._rule, simulated, self._graphs), self.rows.window.valid
+        mean = self.team.mean(reward, valid)
+        return mean, self.team.mean((reward - mean[:, None, None]).square(), valid).sqrt() + 1e-6
 
     def _errors(self) -> Metrics:
         simulated, logged = self.simulator.free_run(self.rows, pick_point), self.rows.window
@@ -53,8 +75,8 @@ class Exam:
         known = torch.cat([logged.known[name] for name in names], -1)
         return {"mae": self.team.mean(error.abs(), known).mean(-1), "mse": self.team.mean(error**2, known).mean(-1)}
 
-    def _distance(self) -> Tensor:
-        simulated, logged = self.simulator.free_run(self.rows, pick_sample(self._noise)), self.rows.window
+    def _distance(self, simulated: Values) -> Tensor:
+        logged = self.rows.window
         known, gathered = self.view.known(logged), self.team.gathered
         made, real = (gathered(self.view(values, known)).flatten(1, 2) for values in (simulated, logged.values))
         return sliced_distance(made, real, gathered(logged.valid).flatten(1) > 0.5, self._directions)
@@ -86,7 +108,8 @@ class Selection(nn.Module):
         settings = context.settings.selection
         self._quick = Exam(simulator, context, view, settings.quick_windows)
         self._full = Exam(simulator, context, view, settings.full_windows)
-        self.challenger, self.champion = Best([simulator]), Best([simulator])
+        self.challenger = Best([simulator])
+        self.champion = BestByFreeRuns([simulator], context.held_out.allowed.sum(1).mean())
 
     def quick(self, step: int) -> Metrics:
         figures = self._quick()

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+_TRUSTED_ROWS = 2000  # a fold of this size has as much say as all folds together
+
 
 class Snapshot(nn.Module):
     """A copy of some modules' weights and statistics, [M, P]. It does not own the modules."""
@@ -60,3 +62,23 @@ class Best(Snapshot):
         self.kept.copy_(torch.where(better[:, None], self.live(), self.kept))
         self.score.copy_(torch.where(better, score, self.score))
         self.step.copy_(torch.where(better, step, self.step))
+
+
+class BestByFreeRuns(Best):
+    """A small fold holds few independent free runs, and its best score is then mostly luck.
+
+    So each member's score is drawn toward the mean of all members', the more so the smaller the folds. A member
+    still never takes weights that score worse on its own fold than the first that it was offered.
+    """
+
+    first: Tensor
+
+    def __init__(self, modules: Iterable[nn.Module], held_out_rows: float) -> None:
+        super().__init__(modules)
+        self._own_share = held_out_rows / (held_out_rows + _TRUSTED_ROWS)
+        self.register_buffer("first", torch.full_like(self.score, torch.nan))
+
+    def offer(self, score: Tensor, step: int | Tensor) -> None:
+        self.first.copy_(torch.where(self.first.isnan(), score, self.first))
+        pooled = torch.where(score.isfinite(), score, torch.nan).nanmean().lerp(score, self._own_share)
+        super().offer(pooled.masked_fill(~(score <= self.first), torch.inf), step)

@@ -72,7 +72,8 @@ class _Survey:
         features = Features(1, self.node.inputs, echo, self.lags[-1], scaling).to(starts.device)
         self.frame = features.frame
         features.fit(self.rows.window.map(lambda tensor: tensor.transpose(0, 1)))
-        self.terms = LinearMap(1, features, self._most_products(features), 1).to(starts.device)
+        self.most = self._most_products(features)
+        self.terms = LinearMap(1, features, self.most, 1).to(starts.device)
         self.terms.reach.copy_(PRODUCT_REACH * features.extent()[..., : self.terms.factor_count])
         self.degrees = [1] * features.width + (self.terms.factors < self.terms.factor_count).sum(0).tolist()
         self.design = self._design(features, generator)
@@ -181,8 +182,8 @@ class _Survey:
 
     def _choose_products(self, plan: NodePlan) -> NodePlan:
         best, least = plan, self._errors(self._terms(plan))[0].mean() + math.log(1 - PRODUCT_GAIN)
-        for product_lags in range(min(plan.lags, max(self.terms.term_ages[self.degrees.count(1) :])) + 1):
-            for degree in range(2, max(self.degrees) + 1):
+        for product_lags in range(min(plan.lags, self.most.product_lags) + 1):
+            for degree in range(2, min(max(self.degrees), self.settings.most_degree) + 1):
                 candidate = plan.model_copy(update={"degree": degree, "product_lags": product_lags})
                 if (error := self._errors(self._terms(candidate))[0].mean()) < least:
                     best, least = candidate, error - LAG_GAIN

@@ -13,16 +13,19 @@ class DataSettings(Section):
     split_mode: Literal["auto", "outside_traj", "inside_traj"] = "auto"
     """Hold out whole trajectories, or a part of each. `auto` cuts long recordings into blocks of time."""
     folds: int = Field(default=8, ge=2, le=64)
-    """With more than two members, the rows are dealt into at least this many folds. All learn on the spare ones."""
+    """Unless there are exactly two members, the rows are dealt into at least this many folds. All learn on the spare ones."""
     strict: bool = True
     """Refuse logs that disagree with an expert function or with their own `next_` arrays. If false, only warn."""
 
 
 class ModelSettings(Section):
-    members: int = Field(default=4, ge=2, le=32)
-    """Copies of the graph. Each is judged on its own fold of the rows and learns on the others."""
+    members: int = Field(default=4, ge=1, le=32)
+    """Copies of the graph. Each is judged on its own fold of the rows and learns on the others. One alone cannot
+    tell how unsure it is."""
     linear_start: bool = True
     """Start each node from a least-squares linear map, and leave the network only the rest."""
+    most_degree: int = Field(default=3, ge=1, le=3)
+    """That map takes in products of inputs up to this degree, where they halve its held-out error."""
     memory: Literal["auto", "none"] = "auto"
     """Whether held-out rows decide how much a node remembers. A node's `memory` in the task file overrules this."""
     most_lags: int = Field(default=16, ge=1, le=256)
@@ -56,7 +59,7 @@ class CloningSettings(Section):
     """The decay a step of the moving average of the weights, which is what is judged and kept. 0 switches it off."""
     even_weighting: bool = True
     """Weigh each row's likelihood by its predicted spread, so that a node does not give up on the hard rows."""
-    effect_weight: float = Field(default=10.0, ge=0)
+    effect_weight: float = Field(default=30.0, ge=0)
     """The weight of the penalty on the task file's `effects`, in every phase."""
     patience: int = Field(default=1000, ge=1)
     """A node rests once none of its members has improved on held-out rows for this many steps."""
@@ -69,14 +72,14 @@ class CloningSettings(Section):
 
 
 class FreeRunSettings(Section):
-    steps: int = Field(default=600, ge=0)
+    steps: int = Field(default=800, ge=0)
     """Optimiser steps. 0 skips the phase."""
     batch: int = Field(default=32, ge=1)
     """Windows in a step, for each member."""
     horizon: int = Field(default=64, ge=1)
-    """Steps in a window in the second half of the phase. The first half has a quarter, then half of that."""
+    """Steps in a window for most of the phase. It begins with a quarter of that, and then a half."""
     rate: float = Field(default=3e-3, gt=0)
-    """The learning rate, which falls as in cloning. The decay is that of `cloning`."""
+    """The learning rate. It falls in the second half of the phase. The decay is that of `cloning`."""
     clip: float = Field(default=1.0, gt=0)
     """The largest gradient norm."""
     judge_every: int = Field(default=50, ge=1)
@@ -93,8 +96,8 @@ class FreeRunSettings(Section):
     """In place of `rate`."""
     feedback_anchor: float = Field(default=2.5, ge=0)
     """The weight of the one-step loss beside the free-run error."""
-    feedback_tolerance: float = Field(default=0.02, ge=0)
-    """Weights whose held-out one-step error has grown by more than this share are not kept."""
+    feedback_tolerance: float = Field(default=0.1, ge=0)
+    """Weights are not kept if their mean response to any input differs from the clone's by more than this share."""
 
 
 class MatcherGroup(Section):
@@ -252,4 +255,4 @@ class Settings(Section):
 
     def fold_count(self, validation_files: bool = False) -> int:
         members = self.model.members
-        return members if members == 2 else max(members, self.data.folds + validation_files)
+        return 2 if members == 2 else max(members, self.data.folds + validation_files)
