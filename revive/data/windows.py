@@ -27,10 +27,13 @@ class Side:
         held_out = folds == np.arange(members)[:, None]
         return cls(table, ~held_out, "training"), cls(table, held_out, "held-out")
 
-    def windows(self, starts: Tensor, steps: int, past: int = 0, remembered: Tensor | None = None) -> Rows:
+    def windows(
+        self, starts: Tensor, steps: int, past: int = 0, remembered: Tensor | None = None, any_history: bool = False
+    ) -> Rows:
         """The windows that begin at `starts`, [M, B]. They end where their trajectory or this side does.
 
-        `remembered`, [M, B], shortens the history of each window to that many rows.
+        `remembered`, [M, B], shortens the history of each window to that many rows. With `any_history`, it may
+        come from the other side: a member can be judged on rows that it never saw after rows that it did.
         """
         table, first = self.table, starts[:, None]
         offsets = torch.arange(-past, steps, device=starts.device)[:, None]
@@ -39,7 +42,8 @@ class Side:
         if remembered is not None:
             inside &= offsets >= -remembered[:, None]
         rows = torch.where(inside, rows, first)
-        inside &= self._allowed.gather(1, rows.flatten(1)).view_as(rows)
+        allowed = self._allowed.gather(1, rows.flatten(1)).view_as(rows)
+        inside &= allowed | (offsets < 0) if any_history else allowed
         before, after = inside[:, :past].flip(1), inside[:, past:]
         unbroken = torch.cat([before.cummin(1).values.flip(1), after.cummin(1).values], 1)
         return table.gather(rows, unbroken, past)

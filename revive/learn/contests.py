@@ -33,8 +33,8 @@ def plan_contests(
         contests.append(Contest(sees, _trained(task, observed, group, sees), value_inputs, rule if ruled else None))
     if rule is not None and not any(contest.rule for contest in contests):
         raise ReviveError(
-            f"{rule.function.path}: `matching_nodes` is {list(rule.matching_nodes)}, but no matcher sees exactly those. "
-            f"Leave it empty, or use one of: {', '.join(str(list(contest.sees)) for contest in contests)}."
+            f"{rule.function.path}: `matching_nodes` is {list(rule.matching_nodes)}, but no matcher sees exactly "
+            f"those. Leave it empty, or use one of: {', '.join(str(list(contest.sees)) for contest in contests)}."
         )
     return contests
 
@@ -54,7 +54,8 @@ def _trained(task: Task, observed: Collection[str], group: MatcherGroup, sees: t
     passes_through = {
         name: node.inputs for name, node in task.nodes.items() if node.kind != "network" or name not in observed
     }
-    behind = ancestors(named, passes_through)
+    behind = ancestors([name for name in named if name not in task.networks], passes_through)
+    behind |= ancestors(named, passes_through).difference(observed)
     hidden = {name for each in find_groups(task, observed) if set(each.logged) & {*named} for name in each.hidden}
     trains = tuple(name for name in task.networks if name in {*named, *behind, *hidden})
     if not trains:

@@ -85,7 +85,8 @@ class Matcher(nn.Module):
     def _both_logits(self, real: Tensor, made: Tensor, valid: Tensor, running: Tensor) -> tuple[Tensor, Tensor]:
         if self.settings.normalization != "bn":
             return self.network(real, None, valid)[0][..., 0], self.network(made, None, running)[0][..., 0]
-        with batch_statistics([self.network]):  # apart, each side would be normalised to look like the other
+        # Apart, each side would be normalised to look like the other.
+        with batch_statistics([self.network], self.unsatisfied):
             logits = self.network(torch.cat([real, made], 2), None, torch.cat([valid, running], 2))[0][..., 0]
         return logits.chunk(2, 2)
 

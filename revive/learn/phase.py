@@ -12,6 +12,7 @@ from revive.data.rows import Rows
 from revive.data.windows import Sampler, Side
 from revive.learn.optimiser import Optimiser
 from revive.learn.team import Team
+from revive.model.layers import BatchNorm
 from revive.task.settings import Settings
 from revive.task.user_code import UserCode
 
@@ -58,7 +59,7 @@ class Context:
         places = torch.arange(-(-starts.shape[1] // self.team.size), device=self.device)
         places = (places * self.team.size + self.team.rank) % starts.shape[1]
         forgetful = (places * 0.618034 + 0.5) % 1 < self.settings.model.forget / 2  # spread evenly, with no period
-        return self.held_out.windows(starts[:, places], steps, past, (past * ~forgetful)[None])
+        return self.held_out.windows(starts[:, places], steps, past, (past * ~forgetful)[None], any_history=True)
 
     def optimiser(
         self, modules: Iterable[nn.Module], rate: float, clip: float, weight_decay: float = 0.0, momentum: float = 0.9
@@ -72,6 +73,8 @@ class Phase(nn.Module):
     name: str
     steps: int
     logs_every_step = False
+    skipped_because: str | None = None
+    """Why a phase, once built, has no steps."""
 
     def advance(self, step: int) -> Metrics:
         """Takes this step. Steps count from 1."""
@@ -101,13 +104,16 @@ def cosine_rate(peak: float, step: int, steps: int) -> float:
 
 
 @contextmanager
-def batch_statistics(modules: Iterable[nn.Module]) -> Iterator[None]:
-    """Batch norms learn only in their own network's steps on logged rows. Elsewhere they use running averages."""
-    norms = [norm for module in modules for norm in module.modules() if hasattr(norm, "running_mean")]
+def batch_statistics(modules: Iterable[nn.Module], active: Tensor | None = None) -> Iterator[None]:
+    """Batch norms learn only in their own network's steps on logged rows. Elsewhere they use running averages.
+
+    The averages of a member that `active`, [M], marks false stay as they are.
+    """
+    norms = [norm for module in modules for norm in module.modules() if isinstance(norm, BatchNorm)]
     for norm in norms:
-        norm.training = True
+        norm.training, norm.active = True, active
     try:
         yield
     finally:
         for norm in norms:
-            norm.training = False
+            norm.training, norm.active = False, None

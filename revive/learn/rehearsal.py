@@ -1,5 +1,7 @@
 """Tries the settings and the user's code once, so that a mistake shows before training starts."""
 
+from collections.abc import Iterable
+
 import torch
 from loguru import logger
 
@@ -9,20 +11,56 @@ from revive.learn.one_step import OneStepLoss, find_groups
 from revive.learn.phase import Context
 from revive.learn.rewards import rule_reward
 from revive.learn.user_graph import member_graphs
+from revive.model.fixed_nodes import FunctionNode
 from revive.model.simulator import Simulator, pick_sample
 
+_USE_TORCH = "Write it with torch, and add `-> torch.Tensor` to its `def` line."
 
+
+@torch.enable_grad()
 def rehearse(simulator: Simulator, context: Context) -> None:
     task, adversarial, rule = simulator.task, context.settings.adversarial, context.code.rule
     for name in context.code.losses.keys() - simulator.observed:
         raise ReviveError(f"{task.path}: {name!r} has a loss of its own, but no data. Add its array to the data.")
     for group in find_groups(task, simulator.observed):
-        loss = OneStepLoss(simulator, context, group)
-        if loss.user_losses and not loss.on_fresh_batch().isfinite().all():
-            where = " or ".join(function.where for function in loss.user_losses.values())
-            raise ReviveError(f"{where} gave NaN or infinity on its first batch. Guard its divisions and logarithms.")
+        _try_loss(OneStepLoss(simulator, context, group))
     plan_contests(task, simulator.observed, adversarial, rule)
     context.exam(1, 1, 0, rollout=True)
+    _try_rollout(simulator, context)
+    if adversarial.rounds and adversarial.generator == "svg":
+        for expert in _numpy_experts(simulator, task.nodes):
+            logger.warning(f"{expert} passes no gradient, so `svg` learns nothing through it. {_USE_TORCH}")
+
+
+def _try_loss(loss: OneStepLoss) -> None:
+    value = loss.on_fresh_batch()
+    if loss.user_losses and not value.isfinite().all():
+        where = " or ".join(function.where for function in loss.user_losses.values())
+        raise ReviveError(f"{where} gave NaN or infinity on its first batch. Guard its divisions and logarithms.")
+    for node in [node for node in loss.nodes if node.name in loss.group.hidden]:
+        weights = list(node.parameters())
+        slopes = (
+            torch.autograd.grad(value.sum(), weights, retain_graph=True, allow_unused=True) if value.grad_fn else ()
+        )
+        if all(slope is None for slope in slopes):
+            experts = " and ".join(_numpy_experts(loss.simulator, (*loss.group.hidden, *loss.group.logged)))
+            raise ReviveError(
+                f"{loss.simulator.task.path}: {node.name!r} has no data, and no gradient reaches it"
+                + (
+                    f" through {experts}. {_USE_TORCH}"
+                    if experts
+                    else ". Make the functions that read it smooth in it."
+                )
+            )
+
+
+def _numpy_experts(simulator: Simulator, names: Iterable[str]) -> list[str]:
+    nodes = [simulator.nodes[name] for name in names]
+    return [node.expert.where for node in nodes if isinstance(node, FunctionNode) and not node.expert.wants_torch]
+
+
+def _try_rollout(simulator: Simulator, context: Context) -> None:
+    adversarial, rule = context.settings.adversarial, context.code.rule
     rows = context.sampler(4, min(3, adversarial.horizon), simulator.past, rollout=True).draw()
     with torch.set_grad_enabled(adversarial.generator == "svg"):
         simulated = simulator.free_run(rows, pick_sample(context.noise))

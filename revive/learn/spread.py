@@ -21,7 +21,9 @@ def calibrate_untrained_spread(loss: OneStepLoss, held_out: Rows, everywhere: bo
         first = forecast.head.first_numeric
         known = loss.usable(name, window)[..., first:]
         error = (forecast.distribution.mode - window.values[name])[..., first:]
-        untrained = (team.mean(forecast.raw_spread.abs(), known) == 0) | everywhere
+        # A bound lets the spread into a rollout's mean, so free runs may nudge one that `mae` or `mse` ignores.
+        ignored = simulator.task.nodes[name].options.loss_type in ("mae", "mse")
+        untrained = (team.mean(forecast.raw_spread.abs(), known) == 0) | (everywhere or ignored)
         _set_spread(forecast, team.mean(error.square(), known).sqrt(), known, team, untrained)
 
 

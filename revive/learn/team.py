@@ -24,8 +24,10 @@ class Team:
 
     def mean(self, values: Tensor, mask: Tensor) -> Tensor:
         """[M, T, B, ...] to [M, ...]: the mean over all workers' steps and windows where `mask` is true."""
-        total = self.shared(torch.where(mask, values, 0.0).sum((1, 2)))
-        return total / self.shared(mask.sum((1, 2))).clamp(min=1 / self.size)
+        total, count = torch.where(mask, values, 0.0).sum((1, 2)), mask.sum((1, 2))
+        if self.average is not None:  # one exchange for both, as each costs a round trip
+            total, count = self.shared(torch.stack([total, count.expand_as(total).to(total.dtype)])).unbind()
+        return total / count.detach().clamp(min=1 / self.size)
 
     def standardised(self, values: Tensor, mask: Tensor) -> Tensor:
         """[M, T, B], by each member's masked statistics, which pass no gradient."""

@@ -30,7 +30,7 @@ def _of_member(
     shown = torch.where(usable, places, complete_first[places % usable.sum().clamp(min=1)])
 
     def flattened(tensor: Tensor) -> Tensor:
-        return tensor[member].flatten(0, 1)[shown]
+        return tensor[member].flatten(0, 1).index_select(0, shown)
 
     arguments = {
         "node_dist": distribution.map(flattened),
@@ -49,4 +49,4 @@ def _of_member(
             f"{function.where} passes no gradient to {name!r}. Compute it from `node_dist` with torch, "
             "and use rsample() in place of sample()."
         )
-    return loss.reshape(())
+    return torch.where(usable.any(), loss.reshape(()), 0.0)  # with no complete row, it has seen only fillers

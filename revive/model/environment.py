@@ -16,6 +16,9 @@ from revive.model.simulator import Simulator
 
 Arrays = dict[str, np.ndarray]
 
+_FAMILIAR = 0.1  # the share of a logged range by which an input may leave it without a warning
+_ABSURD = 1e9  # in normalised units; not far beyond it, float32 overflows inside the networks
+
 
 class Environment:
     def __init__(self, simulator: Simulator) -> None:
@@ -38,24 +41,36 @@ class Environment:
         members' mean.
         """
         task, simulator = self._task, self._simulator
-        first = self._read("start", start, [*task.states, *task.stacks], "[B, W]")
-        future = self._read("given", given or {}, [*task.externals, *task.nodes], "[B, T, W]")
-        past = self._read("history", history or {}, list(task.columns), "[B, P, W]")
+        given, history = ({} if arrays is None else arrays for arrays in (given, history))
+        unread = self._unread_externals
+        first = self._read("start", start, [*task.states, *task.stacks, *unread], "[B, W]")
+        future = self._read("given", given, [*task.externals, *task.nodes], "[B, T, W]")
+        past = self._read("history", history, list(task.columns), "[B, P, W]")
         self._require("start", first, [name for name in task.states if name not in task.stacks])
-        self._require("given", future, list(task.externals))
+        self._require("start", first, [stack for name, stack in unread.items() if name not in first | future])
+        self._require("given", future, [name for name in task.externals if name not in unread])
         batch = _agreed("trajectories", {"start": first, "given": future, "history": past}, axis=0)
         steps = _steps(steps, _agreed("steps", {"given": future}, axis=1))
         future = {name: array[:, :steps] for name, array in future.items()}
+        self._warn_of_unfamiliar("start", first)
+        self._warn_of_unfamiliar("given", future)
         rows = self._first_rows(first, future, past, batch or 1)
         imposed = {name: self._encode(name, array) for name, array in future.items()}
-        generator = torch.Generator(simulator.device)
-        generator.seed() if seed is None else generator.manual_seed(seed)
+        generator = _generator(seed, simulator.device)
         with torch.no_grad():
             ensemble = Ensemble(simulator)
             values = ensemble.sample(rows, imposed, steps, generator) if sample else ensemble.mean(rows, imposed, steps)
         simulator.raise_faults()
         ensemble.report()
         return {name: future[name] if name in future else self._decode(name, values) for name in task.nodes}
+
+    @property
+    def _unread_externals(self) -> dict[str, str]:
+        """Each `x` that counts only as the frames of a state `ts_x`, with that stack's name."""
+        task = self._task
+        read = {name for node in task.nodes.values() for name in node.inputs}
+        carried = {stack.source: name for name, stack in task.stacks.items() if stack.carried}
+        return {name: carried[name] for name in task.externals if name in carried and name not in read}
 
     def _read(self, argument: str, arrays: Mapping[str, ArrayLike], allowed: list[str], shape: str) -> Arrays:
         if not isinstance(arrays, Mapping):
@@ -74,7 +89,18 @@ class Environment:
             bad = np.isinf(array) if argument == "history" else ~np.isfinite(array)
             if bad.any():
                 raise ReviveError(f"{argument}[{name!r}] is not finite at {np.argwhere(bad)[0].tolist()}.")
+            self._check_cells(f"{argument}[{name!r}]", name, array)
         return read
+
+    def _check_cells(self, where: str, name: str, array: np.ndarray) -> None:
+        try:
+            with np.errstate(over="ignore"):
+                absurd = np.abs(self._simulator.scaling[name].encode(array)) > _ABSURD
+        except ReviveError as error:
+            raise ReviveError(f"{where}: {error}") from None
+        if absurd.any():
+            place = np.argwhere(absurd.any(-1))[0].tolist()
+            raise ReviveError(f"{where} is absurdly far from the logged range at {place}. Check its units.")
 
     @staticmethod
     def _require(argument: str, arrays: Arrays, names: list[str]) -> None:
@@ -109,6 +135,17 @@ class Environment:
         with torch.no_grad():
             return simulator.fill(rows, absent | set(simulator.hidden))
 
+    def _warn_of_unfamiliar(self, argument: str, arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            for slot in self._simulator.scaling[name].slots if name in self._simulator.observed else ():
+                cells, low, high = array[..., slot.position], slot.logged_low, slot.logged_high
+                beyond = np.maximum(low - cells, cells - high)
+                if beyond.max() > _FAMILIAR * (high - low) + 1e-6 * max(abs(low), abs(high)):
+                    logger.warning(
+                        f"{argument}[{name!r}] has {slot.column.name} = {cells.flat[beyond.argmax()]:.6g}, but the "
+                        f"logs cover only {low:.6g} to {high:.6g}. The simulator is guessing there."
+                    )
+
     def _warn_of_unusable_history(self, past: Arrays) -> None:
         task = self._task
         absent = {*task.states, *task.externals} - past.keys() - task.stacks.keys()
@@ -135,6 +172,17 @@ def _agreed(what: str, arguments: Mapping[str, Arrays], axis: int) -> int | None
         listed = ", ".join(f"{where} has {size}" for where, size in sizes.items())
         raise ReviveError(f"The arrays disagree on the number of {what}: {listed}.")
     return next(iter(sizes.values()), None)
+
+
+def _generator(seed: int | None, device: torch.device) -> torch.Generator:
+    generator = torch.Generator(device)
+    if seed is None:
+        generator.seed()
+    elif isinstance(seed, int | np.integer) and 0 <= seed < 2**64:
+        generator.manual_seed(int(seed))
+    else:
+        raise ReviveError(f"`seed` must be a whole number from 0 to 2**64 - 1, or None, but is {seed!r}.")
+    return generator
 
 
 def _steps(asked: int | None, given: int | None) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -49,6 +50,8 @@ class FunctionNode(nn.Module):
         shape = tuple(getattr(result, "shape", ()))
         if shape != expected and (self.columns, shape) != (1, expected[:1]):
             raise ReviveError(f"{self.expert.where} must return an array of shape {expected}, but gave {shape}.")
+        if isinstance(result, np.ndarray):
+            result = result.copy()  # torch takes neither reversed nor read-only views
         return torch.as_tensor(result, device=like.device).to(like.dtype).reshape(expected)
 
 
@@ -106,8 +109,18 @@ class Stacker(nn.Module):
         """Drops the oldest frame and appends this one."""
         return torch.cat([stacked[..., self.later_frames], frame], -1)[..., self.order]
 
+    def padded(self, stacked: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """The stack and its mask, with each missing cell taken from the nearest later frame that has it."""
+        frames = self.stack.frames
+        cells, present = (each[..., self.order.argsort()].unflatten(-1, (frames, -1)) for each in (stacked, known))
+        own = torch.arange(frames, device=stacked.device)[:, None]
+        nearest = torch.where(present, own, frames - 1).flip(-2).cummin(-2).values.flip(-2)
+        stacked, known = (each.gather(-2, nearest).flatten(-2)[..., self.order] for each in (cells, present))
+        return stacked, known
+
     def before(self, stacked: Tensor, known: Tensor) -> Tensor:
         """From a row's stack to the frames before that row."""
+        stacked, known = self.padded(stacked, known)
         if self.stack.delay:
             return stacked
         frames = torch.where(known, stacked, torch.nan)[..., self.order.argsort()]

@@ -91,6 +91,8 @@ class BatchNorm(Norm):
 
     running_mean: Tensor
     running_variance: Tensor
+    active: Tensor | None = None
+    """[M]. If set, only these members' running averages move."""
 
     def __init__(self, members: int, width: int) -> None:
         super().__init__(members, width)
@@ -110,6 +112,7 @@ class BatchNorm(Norm):
         variance = torch.where(valid, rows - mean, 0.0).square().sum(1, keepdim=True) / count
         with torch.no_grad():
             usable = enough & variance.isfinite()  # one overflowing batch must not spoil the averages for good
+            usable = usable if self.active is None else usable & self.active[:, None, None]
             for running, seen in ((self.running_mean, mean), (self.running_variance, variance * count / (count - 1))):
                 running.lerp_(torch.where(usable, seen, running), BATCH_NORM_MOMENTUM)
         return torch.where(enough, mean, self.running_mean), torch.where(enough, variance, self.running_variance)

@@ -73,6 +73,7 @@ class Simulator(nn.Module):
         # Registered by position, because a user's names need not be valid attribute names.
         self.parts = nn.ModuleList([*self.nodes.values(), *self.clamps.values(), *self.stackers.values()])
         self._rebuilt = {name: stacker for name, stacker in self.stackers.items() if not stacker.stack.carried}
+        self._reads = {name: [s for s in node.inputs if s in self._rebuilt] for name, node in task.nodes.items()}
         self.eval()
 
     @property
@@ -108,23 +109,22 @@ class Simulator(nn.Module):
     def begin(self, rows: Rows) -> State:
         """The state at a window's first row, with the memory of the rows before it."""
         rows = self.fill(rows.map(lambda tensor: tensor[:, : rows.past + 1]), self.hidden)
-        history = rows.history
-        first = slice(rows.past, rows.past + 1)
-        frames = {
-            name: stacker.before(rows.values[name][:, first], rows.known[name][:, first])
-            for name, stacker in self._rebuilt.items()
-        }
-        memory = {name: node.recall(history) for name, node in self.networks.items()}
-        return State({name: rows.values[name][:, first] for name in self.task.states}, memory, frames)
+        history, first = rows.history, rows.window
+        values = {name: first.values[name] for name in self.task.states}
+        for name in [name for name in values if name in self.stackers]:
+            values[name] = self.stackers[name].padded(values[name], first.known[name])[0]
+        frames = {name: each.before(first.values[name], first.known[name]) for name, each in self._rebuilt.items()}
+        return State(values, {name: node.recall(history) for name, node in self.networks.items()}, frames)
 
     def step(self, state: State, given: Values, pick: Pick, acting: Acting | None = None) -> tuple[Values, State]:
         """Every variable of one step, and the next state. `given` holds the externals and any imposed nodes."""
         values, memory, acting = state.values | given, dict(state.memory), acting or {}
         for name in [name for name in self.task.externals if name in acting]:
+            settled, stacks = values.keys() - acting.keys(), [each.stack for each in self._rebuilt.values()]
+            self._rebuild([stack.name for stack in stacks if stack.delay or stack.source in settled], state, values)
             values[name] = acting[name](values)
         for name, node in self.nodes.items():
-            for stack in self._rebuilt.keys() & self.task.nodes[name].inputs - values.keys():
-                values[stack] = self._rebuilt[stack].current(state.frames[stack], values)
+            self._rebuild(self._reads[name], state, values)
             if name in given:
                 continue
             if name in acting:
@@ -188,11 +188,21 @@ class Simulator(nn.Module):
         ended = self.ended(values)
         return valid if ended is None else valid & (ended.cumsum(1) == ended)
 
+    def clamped(self, values: Values) -> Tensor:
+        """[M, T, B]. True for the steps of a rollout in which the safety clamp acted."""
+        acted = [clamp.acted(values[name]) for name, clamp in self.clamps.items()]
+        return torch.cat(acted or [torch.zeros_like(next(iter(values.values())), dtype=torch.bool)], -1).any(-1)
+
     def raise_faults(self) -> None:
         """Reports an expert function that has given a value which is not finite since the last call."""
         for node in self.nodes.values():
             if isinstance(node, FunctionNode):
                 node.raise_faults()
+
+    def _rebuild(self, stacks: list[str], state: State, values: Values) -> None:
+        for name in stacks:
+            if name not in values:
+                values[name] = self._rebuilt[name].current(state.frames[name], values)
 
     def _build(self, node: Node, experts: Mapping[str, Expert], generator: Generator) -> nn.Module:
         task, name = self.task, node.name

@@ -1,0 +1,155 @@
+"""The adversarial phase as a whole: it learns, it keeps its order of play, and it never makes things worse."""
+
+import numpy as np
+import pytest
+import torch
+from plants import NOISE, PLAIN, PLANTS, draw, train, weights
+
+from revive.learn.adversarial import Adversarial
+from revive.learn.spread import adapt_spread
+from revive.model.simulator import pick_point
+
+
+def adversarial(plant=PLAIN, selection=None, **settings):
+    return plant.learner({"cloning.steps": 0, "adversarial": settings, "selection": selection or {}})
+
+
+def spoil(learner, name="next_x", residuals=3):
+    """Shifts a node's mean by so many of its residuals, in a weight that the generator can move back."""
+    learner.simulator.networks[name].backbone.head.bias.detach()[..., 0] += residuals
+    return learner
+
+
+@torch.no_grad()
+def bias(learner, name="next_x"):
+    """[M]. The mean one-step error, in residuals."""
+    rows = draw(learner, steps=1, batch=512)
+    forecast = learner.simulator.networks[name].read(rows)
+    return ((forecast.loc - rows.window.values[name]) / forecast.residual).mean((1, 2, 3))
+
+
+def play(learner):
+    phase = Adversarial(learner.simulator, learner.context)
+    return phase, [phase.advance(step) for step in range(1, phase.steps + 1)]
+
+
+@pytest.mark.parametrize("generator", ["ppo", "svg"])
+def test_the_matchers_reward_alone_mends_a_spoiled_controller(generator):
+    only_the_matcher = {"anchor": 0, "error_weight": 0, "averaging": 0, "matcher": {"rate": 0.02, "width": 16}}
+    learner = adversarial(generator=generator, rounds=70, warm_up=10, batch=64, rate=0.01, **only_the_matcher)
+    assert (bias(spoil(learner, "u", 2), "u") > 1.8).all()
+    play(learner)
+    assert (bias(learner, "u").abs() < 0.6).all()
+
+
+@pytest.mark.parametrize("generator", ["ppo", "svg"])
+def test_the_error_reward_alone_mends_a_spoiled_transition_and_selection_keeps_the_result(generator):
+    selection = {"measure": "mae", "quick_every": 10, "quick_windows": 64, "full_windows": 64, "full_every": 20}
+    only_the_error = {"anchor": 0, "error_weight": 1, "averaging": 0, "gamma": 0.5}
+    plant = PLANTS["no controller"]
+    learner = spoil(
+        adversarial(plant, selection, generator=generator, rounds=40, batch=64, rate=0.03, **only_the_error)
+    )
+    notes = train(learner)
+    assert (bias(learner).abs() < 0.7).all()
+    assert (notes.figures("best/score")[-1] < 0.6 * notes.figures("best/score")[0]).all()
+
+
+@pytest.mark.parametrize("generator", ["ppo", "svg"])
+def test_a_rule_pulls_the_simulator_its_way(generator):
+    ruled = PLAIN.with_files(rules="weight = 30\ndef get_reward(data, graph):\n    return -data['u']\n")
+    learner = adversarial(ruled, generator=generator, rounds=12, batch=32, rate=0.03, anchor=0, gamma=0)
+    play(learner)
+    assert (bias(learner, "u") < -0.5).all()
+
+
+@pytest.mark.parametrize("measure", ["balanced", "mae", "mse", "nll", "wdist"])
+def test_a_phase_that_wrecks_the_model_gives_back_the_clone(measure):
+    ruled = PLAIN.with_files(rules="weight = 100\ndef get_reward(data, graph):\n    return data['u']\n")
+    selection = {"measure": measure, "quick_windows": 32, "full_windows": 32}
+    learner = adversarial(ruled, selection, generator="svg", rounds=4, rate=1.0, anchor=0, averaging=0)
+    clone = weights(learner.simulator)
+    notes = train(learner)
+    assert (notes.figures("held_out")[-1] > notes.figures("held_out")[0]).all()
+    assert torch.equal(weights(learner.simulator), clone)
+
+
+def test_each_matcher_trains_its_own_nodes_with_a_value_network_of_its_own():
+    groups = [{"sees": ["x", "u"]}, {"trains": ["next_x"]}]
+    learner = adversarial(matcher={"groups": groups})
+    phase, nodes = Adversarial(learner.simulator, learner.context), learner.simulator.networks
+    phase._matchers[0].gate.generator_active[0] = False
+    phase._matchers[1].gate.generator_active[1] = False
+    watched = [nodes["u"], nodes["next_x"], *(generator.critic for generator in phase._generators)]
+    before = [weights(module) for module in watched]
+    phase.advance(1)
+    moved = [(weights(module) != old).any(1).tolist() for module, old in zip(watched, before, strict=True)]
+    assert moved == [[False, True], [True, False]] * 2
+
+
+@pytest.mark.parametrize(("target", "tries"), [(0.0, 3), (9.0, 1)])
+def test_a_matcher_tries_until_its_loss_is_low_enough(target, tries):
+    phase, rounds = play(adversarial(rounds=1, matcher={"tries": 3, "steps": 2, "target_loss": target}))
+    assert rounds[0]["matcher_tries"].tolist() == [tries] * 2
+    assert phase._matchers[0].optimiser.steps.tolist() == [2 * tries] * 2
+
+
+def test_warm_up_trains_only_the_matchers_and_for_at_most_half_of_the_rounds():
+    phase, _ = play(adversarial(rounds=6, warm_up=50, ppo_passes=1))
+    assert (phase._matchers[0].optimiser.steps[0], phase._generators[0].optimiser.steps[0]) == (6, 3)
+
+
+def test_a_gate_that_shuts_the_generator_out_is_logged_and_warned_of():
+    notes = train(adversarial(rounds=6, gate={"window": 2, "high": 1.2}))
+    assert notes.figures("generator0/paused")[:, 0].tolist() == [0, 1, 1, 1, 1, 1]
+    assert "generator update in only 1 of 6 rounds" in notes.warnings[0]
+
+
+def test_a_paused_matcher_is_still_scored():
+    notes = train(adversarial(rounds=3, gate={"window": 1, "low": 2, "high": 2}))
+    assert notes.figures("matcher0/paused")[:, 0].tolist() == [0, 1, 1]
+    assert len(set(notes.figures("matcher0/loss")[:, 0])) == 3
+
+
+def test_with_the_default_gate_and_matcher_the_generator_plays_every_round():
+    notes = train(adversarial(rounds=5))
+    assert not notes.figures("generator0/paused").any()
+    assert not notes.warnings
+
+
+def test_a_matcher_that_wins_is_warned_of():
+    matcher = {"penalty": 0, "rate": 0.1, "steps": 15}
+    notes = train(spoil(adversarial(batch=16, matcher=matcher), residuals=100))
+    assert "tells simulated rows from logged ones almost without error" in notes.warnings[0]
+
+
+def test_exploding_values_stop_the_phase_only_after_a_full_window():
+    ruled = PLAIN.with_files(rules="def get_reward(data, graph):\n    return 1e4 + data['u']\n")
+    notes = train(adversarial(ruled, rounds=9, ppo_passes=1, value={"explosion_window": 4}))
+    assert notes.lines[-1]["step"] == 4
+    assert "the last 4 value losses were all above 10000" in notes.lines[-1]["stopped"]
+
+
+@pytest.mark.parametrize("how", ["mean", "max"])
+@torch.no_grad()
+def test_every_members_spread_adapts_to_its_rollout_error(how):
+    learner = PLANTS["no controller"].learner()
+    simulator, logged = learner.simulator, draw(learner)
+    error = (simulator.free_run(logged, pick_point)["next_x"] - logged.values["next_x"]).abs().flatten(1)
+    adapt_spread(simulator, logged, how, learner.context.team)
+    spread = simulator.networks["next_x"].read(logged).scale[:, 0, 0, 0]
+    torch.testing.assert_close(spread, error.mean(1) if how == "mean" else error.amax(1) / 3, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("loss_type", ["mae", "mse", "user_module.fit"])
+def test_held_out_residuals_set_a_spread_that_the_loss_does_not_train(loss_type):
+    plant = PLANTS["no controller"].with_nodes(next_x={"loss_type": loss_type})
+    losses = "def fit(kwargs):\n    return (kwargs['node_dist'].mode - kwargs['expert_data']['next_x']).abs().mean()\n"
+    learner = (plant.with_files(losses=losses) if "user" in loss_type else plant).learner(
+        {"adversarial.rounds": 0, "cloning.judge_rows": 96}
+    )
+    node = learner.simulator.networks["next_x"]
+    node.head.spread.fill_(7)
+    train(learner)
+    spread = node.read(draw(learner)).scale.detach().numpy() * learner.simulator.scaling["x"].slots[0].half
+    np.testing.assert_allclose(spread, NOISE, rtol=0.25)
