@@ -35,6 +35,25 @@ def add_learning(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
 
 
+def add_workers(parser: argparse.ArgumentParser, purpose: str = "share each step among N workers, with Ray") -> None:
+    parser.add_argument("--workers", type=int, metavar="N", help=purpose)
+    parser.add_argument("--address", metavar="ADDRESS", help="join this Ray cluster: auto, or HOST:PORT")
+
+
+def add_job(parser: argparse.ArgumentParser) -> None:
+    """What a simulator is learned from."""
+    parser.add_argument("task", metavar="TASK.yaml", help="the graph and its columns")
+    add_data(parser)
+    parser.add_argument("--val", nargs="+", action="extend", metavar="FILE", help="logs that judge the first member")
+    parser.add_argument("--losses", metavar="FILE.py", help="the functions that `loss_type: user_module.NAME` names")
+    parser.add_argument("--rules", metavar="FILE.py", help="a rule reward for the adversarial phase")
+
+
+def job_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """What `add_job` and `add_workers` gathered."""
+    return {name: getattr(options, name) for name in ("task", "data", "val", "losses", "rules", "workers", "address")}
+
+
 def learning_arguments(options: argparse.Namespace) -> dict[str, Any]:
     """What `add_learning` gathered, under the names of the Python interface."""
     return {"overrides": options.set} | {

@@ -30,6 +30,8 @@ class RunFolder:
         self.lock = self.path / ".revive-lock"
 
     def read_record(self) -> RunRecord:
+        if not self.path.exists():
+            raise ReviveError(f"There is no folder {self.path}. Give the `--out` of `revive train`.")
         if not self.record.exists():
             raise ReviveError(
                 f"{self.path} is not a run folder: it has no run.json. Give the `--out` of `revive train`."

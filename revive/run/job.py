@@ -20,7 +20,7 @@ from revive.errors import ReviveError
 from revive.model.blueprint import Blueprint
 from revive.run.files import FORMAT
 from revive.run.record import DataFile, RunRecord
-from revive.run.seeds import derive
+from revive.run.seeds import Seeds, derive
 from revive.task.graph import Task
 from revive.task.settings import Settings
 from revive.task.user_code import UserCode
@@ -71,7 +71,7 @@ class Job:
         paths: dict[str, Path] = dict(self.code.files)
         for role, path in {"losses": self.code.losses_path, "rules": self.code.rules_path}.items():
             if path:
-                with importing_from(path.parent) as siblings:
+                with Seeds(self.seed, torch.device("cpu")).borrowing_globals(), importing_from(path.parent) as siblings:
                     run_file(path)
                 paths |= {f"{role}/{name}": each for name, each in ({path.name: path.absolute()} | siblings).items()}
         return paths

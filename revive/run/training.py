@@ -1,5 +1,6 @@
 """From a job to a finished run folder."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -11,6 +12,7 @@ from rich.text import Text
 from revive.errors import ReviveError
 from revive.evaluation.summary import summarise
 from revive.model.blueprint import shape_of
+from revive.model.simulator import Simulator
 from revive.run.files import read_tensors, replace_file, write_tensors
 from revive.run.folder import RunFolder
 from revive.run.job import Job
@@ -44,9 +46,7 @@ def train_job(
     learner = Learner(job, device, earlier.blueprint if earlier else None)
     learner.prepare()
     simulator, record = learner.simulator, job.record(learner.simulator.blueprint)
-    console.print(overview(simulator, job.logs))
-    for name in simulator.networks:
-        logger.trace(f"{name}: {describe(simulator, name)}")
+    _introduce(job, simulator, console)
     with workers or nullcontext(), disk_errors_explained(folder), folder.locked():
         if earlier is None:
             folder.check_free(resume=False)  # another process may have got there in the meantime
@@ -61,7 +61,9 @@ def train_job(
         summary = summarise(simulator, learner.context.held_out, folder.path)
         record.model_copy(update={"finished": True}).write(folder.record)
     console.print(summary)
-    console.print(Text(f"The run is in {folder.path}"), soft_wrap=True)
+    console.print(Text(f"The run is saved in the folder {folder.path}"), soft_wrap=True)
+    command = f"revive evaluate {shlex.quote(str(folder.path))} --data FILE"
+    console.print(Text(f"Check it on other logs with: {command}"), soft_wrap=True)
 
 
 @contextmanager
@@ -73,6 +75,15 @@ def disk_errors_explained(folder: RunFolder) -> Iterator[None]:
             f"Could not write to {folder.path}: {error.strerror or error}. What it holds is whole. "
             "Make room or fix the permissions, then repeat the command with --resume."
         ) from None
+
+
+def _introduce(job: Job, simulator: Simulator, console: Console) -> None:
+    console.print(overview(simulator, job.logs))
+    learned = [job.task.nodes[name] for name in simulator.networks]
+    for node in learned:
+        logger.trace(f"{node.name}: {describe(simulator, node.name)}")
+        if node.name in simulator.hidden and any(node.name in other.inputs for other in learned):
+            logger.warning(f"The data has no {node.name!r}, so it is a hidden node. If it was logged, add its array.")
 
 
 def _check_shareable(job: Job) -> None:

@@ -93,6 +93,11 @@ def test_a_missing_or_cut_file_is_an_error_that_names_it(run, name, harm):
         revive.load(run)
 
 
+def test_a_mistyped_folder_is_said_not_to_exist(tmp_path):
+    with pytest.raises(ReviveError, match="There is no folder"):
+        revive.load(tmp_path / "rnu")
+
+
 def test_a_missing_part_of_the_record_is_an_error(run):
     whole = (run / "run.json").read_text()
     inner = [("scaling", "x"), ("blueprint", "observed"), ("blueprint", "nodes", "u"), ("task", "metadata", "graph")]

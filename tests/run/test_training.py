@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from data_plants import warnings_logged
 from run_plants import Plant, edit, metrics, record, rollout, weights
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.record_writer import masked_crc32c
@@ -16,14 +17,22 @@ from revive import ReviveError
 from revive.run.folder import RunFolder
 from revive.run.sample import read_sample
 
+FAILING_LOSS = """
+CALLS = []
+
+def fit(kwargs):
+    CALLS.append(1)
+    return (kwargs["node_dist"].mode - 1).square().mean() * (1 if len(CALLS) < 30 else float("nan"))
+"""
+
 
 def test_the_command_shows_the_graph_the_errors_and_the_folder(plain, tmp_path, command):
     status, printed = command(plain[0].command(tmp_path / "run"))
     assert status == 0
     assert printed.index("next_x") < printed.index("cloning") < printed.index("nothing changes")
-    assert printed.rstrip().endswith(str(tmp_path / "run"))
+    assert printed.rstrip().endswith(f"revive evaluate {tmp_path / 'run'} --data FILE")
     assert (tmp_path / "run" / "free_run.png").read_bytes().startswith(b"\x89PNG")
-    assert "adversarial step 6: held-out" in (tmp_path / "run" / "train.log").read_text()
+    assert "adversarial step 6: held-out score" in (tmp_path / "run" / "train.log").read_text()
     assert (weights(tmp_path / "run"), metrics(tmp_path / "run")) == (weights(plain[1]), metrics(plain[1]))
 
 
@@ -101,7 +110,7 @@ def test_an_error_in_user_code_shows_its_frames_and_makes_no_folder(file, line, 
     ],
 )
 def test_a_mistake_gives_one_message_and_makes_no_folder(more, message, plain, tmp_path, command, monkeypatch):
-    monkeypatch.setitem(sys.modules, "ray", None)  # whatever goes wrong here, Ray cannot start
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("Ray must not start"))
     status, printed = command(plain[0].command(tmp_path / "run", *more))
     assert (status, printed.count("error: "), "Traceback" in printed) == (1, 1, False)
     assert message in printed
@@ -123,12 +132,17 @@ def test_validation_logs_are_the_first_members_held_out_rows(plain, tmp_path):
     assert "adversarial" not in {line["phase"] for line in metrics(run)}
 
 
+@pytest.mark.usefixtures("no_summary")
+def test_a_node_whose_array_was_forgotten_is_not_hidden_in_silence(plain, tmp_path):
+    data = {name: array for name, array in record().items() if name != "u"}
+    with warnings_logged() as warnings:
+        plain[0].train(tmp_path / "run", data=data, overrides=["free_run.steps=0", "adversarial.rounds=0"])
+    assert any("The data has no 'u'" in warning for warning in warnings)
+
+
 def test_a_loss_that_turns_non_finite_stops_the_run_and_keeps_the_best_model(tmp_path, command):
     plant, run = Plant(tmp_path, user_code=True), tmp_path / "run"
-    counting = (
-        "CALLS = []\n\ndef fit(kwargs):\n    CALLS.append(1)\n    WEIGHT = 1 if len(CALLS) < 30 else float('nan')"
-    )
-    edit(tmp_path / "losses.py", "def fit(kwargs):", counting)
+    (tmp_path / "losses.py").write_text(FAILING_LOSS)
     status, printed = command(plant.command(run, "--set", "cloning.steps=500", "run.patience=4"))
     assert status == 1
     assert "The cloning phase stopped: its loss or gradient was not finite" in printed
@@ -139,7 +153,7 @@ def test_a_loss_that_turns_non_finite_stops_the_run_and_keeps_the_best_model(tmp
     with pytest.raises(ReviveError, match="not finite"):
         plant.train(tmp_path / "untrained", overrides=["cloning.steps=500", "run.patience=4"])
     actions = [revive.load(each).rollout({"x": [[1.0]]}, steps=1)["u"] for each in (run, tmp_path / "untrained")]
-    assert actions[0] != actions[1], "what was learned before the fault is kept"
+    assert actions[0] > actions[1], "what was learned before the fault is kept"
 
 
 def test_help_imports_neither_torch_nor_ray():

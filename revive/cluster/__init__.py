@@ -1,0 +1,1 @@
+"""Ray Train and Ray Tune. No other room imports Ray."""

@@ -1,0 +1,145 @@
+"""Starts a Ray that stays on this machine, or joins the user's own."""
+
+import logging
+import os
+import secrets
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from unittest.mock import patch
+
+import ray
+from ray._private import ray_constants
+from ray._raylet import AuthenticationMode, AuthenticationTokenLoader, get_authentication_mode
+
+from revive.errors import ReviveError
+from revive.run.learner import choose_device
+
+_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_OBJECT_STORE_BYTES = 2**28  # larger objects go to disk
+_LONGEST_TEMP_PATH = 20  # a Unix socket's path has about 100 bytes, and Ray needs 64 of them
+_ADDRESS_SECONDS = 10
+
+
+@contextmanager
+def connected(address: str | None) -> Iterator[None]:
+    """Without an address, Ray is embedded and stops on leaving."""
+    if ray.is_initialized():
+        if address != "auto":
+            raise ReviveError("This program has started Ray already. Give address='auto' to use it, or shut it down.")
+        yield
+    else:
+        with _embedded() if address is None else _joined(address):
+            yield
+
+
+def worker_count(count: int | None) -> int:
+    if count is not None and count < 1:
+        raise ReviveError(f"--workers must be at least 1, not {count}. Leave it out to train without Ray.")
+    return count or 1
+
+
+def check_room(count: int, device: str) -> bool:
+    """Ray would wait for ever for workers that do not fit. Returns whether they get GPUs."""
+    if device not in ("cpu", "cuda"):
+        choose_device(device)  # refuses an unknown name
+    cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
+    use_gpu = device == "cuda" or (device == "auto" and gpus > 0)
+    if count > (min(cpus, gpus) if use_gpu else cpus):
+        raise ReviveError(
+            f"Each of the {count} worker(s) needs a CPU{' and a GPU' * use_gpu}, but Ray has {cpus} CPU(s) and "
+            f"{gpus} GPU(s). Lower --workers{', use --device cpu' * use_gpu} or give the --address of a larger cluster."
+        )
+    return use_gpu
+
+
+@contextmanager
+def confined() -> Iterator[None]:
+    """A Ray that starts inside this listens on loopback only, wants a token of its own, and sends nothing out."""
+    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    variables = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes loopback the node's address
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        "GLOO_SOCKET_IFNAME": loopback,
+        "NCCL_SOCKET_IFNAME": loopback,
+    }
+    # This process read two of those when it imported Ray, and keeps the first token that it saw.
+    constants = patch.multiple(ray_constants, ENABLE_RAY_CLUSTER=False, RAY_ENABLE_UV_RUN_RUNTIME_ENV=False)
+    with patch.dict(os.environ, variables), constants:
+        for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_DASHBOARD_AGGREGATOR_AGENT_EVENTS_EXPORT_ADDR"):
+            os.environ.pop(name, None)
+        AuthenticationTokenLoader.instance().reset_cache()
+        if get_authentication_mode() != AuthenticationMode.TOKEN:
+            raise ReviveError("Ray was loaded with its token switched off. Unset RAY_AUTH_MODE, or give an --address.")
+        try:
+            yield
+        finally:
+            AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def dead_proxy(closed: socket.socket) -> Iterator[None]:
+    """Ray's probe for cloud metadata has no switch, but it obeys a proxy. A port that never listens refuses it."""
+    closed.bind(("127.0.0.1", 0))
+    variables = {"http_proxy": f"http://127.0.0.1:{closed.getsockname()[1]}", "no_proxy": "127.0.0.1,localhost,::1"}
+    variables["https_proxy"] = variables["http_proxy"]
+    with patch.dict(os.environ, variables | {name.upper(): value for name, value in variables.items()}):
+        yield
+
+
+def unused_port() -> int:
+    with socket.socket() as spare:
+        spare.bind(("127.0.0.1", 0))
+        return int(spare.getsockname()[1])
+
+
+@contextmanager
+def _embedded() -> Iterator[None]:
+    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
+    scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
+    with confined(), scratch as folder, socket.socket() as closed:
+        try:
+            with dead_proxy(closed):  # Ray's processes keep it, and this one has no need of it
+                ray.init(
+                    address="local",  # or Ray would join any instance that it finds
+                    include_dashboard=False,
+                    dashboard_port=unused_port(),  # Ray Train calls there even so, with the token
+                    resources={"TPU": 0},  # looking for TPUs asks a metadata server
+                    object_store_memory=_OBJECT_STORE_BYTES,
+                    _temp_dir=folder,
+                    **_QUIET,
+                )
+            yield
+        finally:
+            ray.shutdown(wait_for_processes=True)
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        _knock(address)
+        ray.init(address=address, **_QUIET)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        ray.shutdown()
+        raise ReviveError(
+            f"Could not join Ray at {address}: {error}\nOn a node of the cluster, give --address auto, or the "
+            "HOST:PORT that `ray start --head` printed."
+        ) from None
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+def _knock(address: str) -> None:
+    """Ray itself would go on trying a wrong address for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not host or not port.isdecimal() or int(port) > 65535 or "://" in host:
+        raise ValueError("that is not of the form HOST:PORT.")
+    socket.create_connection((host.strip("[]"), int(port)), _ADDRESS_SECONDS).close()

@@ -1,0 +1,93 @@
+"""The driver's side of Ray Train: starts the workers, writes down what they send, and replaces them if one dies."""
+
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import ray
+from ray.train import FailureConfig, RunConfig, ScalingConfig, WorkerGroupError
+from ray.train.torch import TorchConfig, TorchTrainer
+from ray.util.queue import Empty, Queue
+
+from revive import __version__
+from revive.cluster.connection import check_room, connected, worker_count
+from revive.cluster.relay import deliver
+from revive.cluster.worker import MeetInFile, Orders, serve
+from revive.errors import ReviveError
+from revive.run.recorder import FolderRecorder
+from revive.run.work import Work
+
+MOST_TRIES = 3  # from one checkpoint
+_WAITING_LETTERS = 16
+_STOPPING_SECONDS = 90
+
+
+class RayWorkers(ExitStack):
+    def __init__(self, count: int | None, address: str | None, device: str) -> None:
+        super().__init__()
+        self.count, self._address, self._device = worker_count(count), address, device
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            stack.enter_context(connected(self._address))
+            self._use_gpu = check_room(self.count, self._device)
+            self.push(stack.pop_all())
+        return self
+
+    def run(self, work: Work, recorder: FolderRecorder) -> None:
+        """New workers start from the folder's checkpoint, as after `--resume`. Ray Train keeps none of its own."""
+        stored, resumed, tries = ray.put(work), recorder.resumed, []
+        while failure := self._try(stored, ray.put(resumed), recorder):
+            resumed = recorder.rewind()
+            tries.append(resumed and (resumed.phase, resumed.step))
+            if not isinstance(failure, WorkerGroupError) or tries.count(tries[-1]) >= MOST_TRIES:
+                raise ReviveError(f"The workers have failed: {failure}\nMend that, then go on with --resume.")
+            recorder.warn("A worker was lost. New ones go on from the last checkpoint.")
+
+    def _try(self, work: Any, resumed: Any, recorder: FolderRecorder) -> Exception | None:
+        here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+        letters = Queue(_WAITING_LETTERS, {"num_cpus": 0, "label_selector": here})
+        with tempfile.TemporaryDirectory(prefix="revive-", ignore_cleanup_errors=True) as scratch:
+            meeting_file = None if self._address else str(Path(scratch, "meeting"))
+            fitting = _Fitting(
+                TorchTrainer(
+                    serve,
+                    train_loop_config={
+                        "orders": Orders(work, resumed, letters, self._use_gpu, meeting_file, __version__)
+                    },
+                    torch_config=MeetInFile() if meeting_file else TorchConfig(),
+                    scaling_config=ScalingConfig(
+                        num_workers=self.count, use_gpu=self._use_gpu, resources_per_worker={"CPU": 1}
+                    ),
+                    run_config=RunConfig(
+                        storage_path=scratch,
+                        failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
+                    ),
+                )
+            )
+            fitting.start()
+            try:
+                while fitting.is_alive() or not letters.empty():
+                    with suppress(Empty):
+                        deliver(letters.get(timeout=0.2), recorder)
+            finally:
+                letters.shutdown(force=True)  # a worker that is still running fails at its next letter
+                fitting.join(_STOPPING_SECONDS)
+        return fitting.failure
+
+
+class _Fitting(threading.Thread):
+    """Off the main thread, which has letters to read, and where Ray Train would turn Ctrl-C into a success."""
+
+    def __init__(self, trainer: TorchTrainer) -> None:
+        super().__init__(daemon=True)
+        self._trainer = trainer
+        self.failure: Exception | None = None
+
+    def run(self) -> None:
+        try:
+            self._trainer.fit()
+        except Exception as error:
+            self.failure = error
