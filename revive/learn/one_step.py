@@ -19,6 +19,8 @@ from revive.model.simulator import Simulator
 from revive.task.graph import Task
 from revive.task.wiring import ancestors
 
+_SHAPE_THINNING = 4  # a mixture's likelihood is costly, and its shape needs fewer rows than its centre
+
 
 @dataclass(frozen=True)
 class Group:
@@ -117,13 +119,19 @@ class OneStepLoss:
         usable = forecast.head.by_column(usable)
         if not fitting:
             return self.team.mean(-forecast.distribution.column_log_prob(target), usable).sum(-1)
-        return self.team.mean(-forecast.fitting_log_prob(target, self._weights(forecast, usable)), usable).sum(-1)
+        surprise = -forecast.unshaped.column_log_prob(target)
+        loss = self.team.mean(surprise * self._weights(forecast, usable), usable).sum(-1)
+        if forecast.head.parts == 1:
+            return loss
+        some = -(-window.batch // _SHAPE_THINNING)
+        shape = -forecast.shape_alone(some).column_log_prob(target[:, :, :some])
+        return (loss + self.team.mean(shape, usable[:, :, :some]).sum(-1)) / 2
 
-    def _weights(self, forecast: Forecast, usable: Tensor) -> Tensor | None:
+    def _weights(self, forecast: Forecast, usable: Tensor) -> Tensor | float:
         """The plain likelihood weighs a row's error by 1 / spread², and so neglects rows that it finds hard at first."""
         head = forecast.head
         if not (head.continuous and self.context.settings.cloning.even_weighting):
-            return None
+            return 1.0
         spread = forecast.scale.detach()[..., -head.continuous :]
         typical = self.team.mean(spread, usable[..., -head.continuous :]).clamp(min=SPREAD_FLOOR)
         return pad(spread / typical[:, None, None], (usable.shape[-1] - head.continuous, 0), value=1.0)

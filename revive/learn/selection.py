@@ -109,7 +109,7 @@ class Selection(nn.Module):
         self._quick = Exam(simulator, context, view, settings.quick_windows)
         self._full = Exam(simulator, context, view, settings.full_windows)
         self.challenger = Best([simulator])
-        self.champion = BestByFreeRuns([simulator], context.held_out.allowed.sum(1).mean())
+        self.champion = BestByFreeRuns([simulator], context.held_out.allowed.sum(1).mean(), veto=True)
 
     def quick(self, step: int) -> Metrics:
         figures = self._quick()

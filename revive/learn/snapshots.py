@@ -67,18 +67,20 @@ class Best(Snapshot):
 class BestByFreeRuns(Best):
     """A small fold holds few independent free runs, and its best score is then mostly luck.
 
-    So each member's score is drawn toward the mean of all members', the more so the smaller the folds. A member
-    still never takes weights that score worse on its own fold than the first that it was offered.
+    So each member's score is drawn toward the mean of all members', the more so the smaller the folds. With
+    `veto`, a member still never takes weights that score worse on its own fold than the first that it was offered.
     """
 
     first: Tensor
 
-    def __init__(self, modules: Iterable[nn.Module], held_out_rows: float) -> None:
+    def __init__(self, modules: Iterable[nn.Module], held_out_rows: float, veto: bool = False) -> None:
         super().__init__(modules)
+        self._veto = veto
         self._own_share = held_out_rows / (held_out_rows + _TRUSTED_ROWS)
         self.register_buffer("first", torch.full_like(self.score, torch.nan))
 
     def offer(self, score: Tensor, step: int | Tensor) -> None:
         self.first.copy_(torch.where(self.first.isnan(), score, self.first))
         pooled = torch.where(score.isfinite(), score, torch.nan).nanmean().lerp(score, self._own_share)
-        super().offer(pooled.masked_fill(~(score <= self.first), torch.inf), step)
+        allowed = score <= self.first if self._veto else score.isfinite()
+        super().offer(pooled.masked_fill(~allowed, torch.inf), step)

@@ -1,7 +1,7 @@
 """From a network's outputs to the distribution of a node's columns."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
@@ -115,18 +115,19 @@ class Forecast:
     def distribution(self) -> Distribution:
         return self._joint(shaped=self.head.parts > 1)
 
-    def fitting_log_prob(self, target: Tensor, weights: Tensor | None = None) -> Tensor:
-        """The log-likelihood of each column that cloning maximises. `weights` apply to the centre and the spread.
+    @property
+    def unshaped(self) -> Distribution:
+        """With one normal part in place of a mixture.
 
-        A mixture's likelihood favours its tallest part and lets the mean drift. So one normal part is fitted for
-        the centre and the spread, and the mixture only for the shape around them.
+        A mixture's likelihood favours its tallest part and lets the mean drift. So this is fitted for the centre and
+        the spread, and `shape_alone` for the shape around them.
         """
-        plain = self._joint(shaped=False).column_log_prob(target)
-        plain = plain if weights is None else plain * weights
-        if self.head.parts == 1:
-            return plain
-        around = replace(self, loc=self.loc.detach(), raw_spread=self.raw_spread.detach())
-        return (plain + around.distribution.column_log_prob(target)) / 2
+        return self._joint(shaped=False)
+
+    def shape_alone(self, windows: int) -> Distribution:
+        """The distribution in the first windows, with no gradient to its centre or its spread."""
+        tensors = self.logits.detach(), self.loc.detach(), self.residual, self.raw_spread.detach(), self.shape
+        return Forecast(self.head, *(tensor[:, :, :windows] for tensor in tensors)).distribution
 
     def _joint(self, shaped: bool) -> Distribution:
         head, discrete = self.head, self.head.discrete

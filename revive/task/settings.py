@@ -65,9 +65,9 @@ class CloningSettings(Section):
     """A node rests once none of its members has improved on held-out rows for this many steps."""
     clip: float = Field(default=50.0, gt=0)
     """The largest gradient norm."""
-    judge_every: int = Field(default=100, ge=1)
+    judge_every: int = Field(default=200, ge=1)
     """Steps between evaluations on held-out rows."""
-    judge_rows: int = Field(default=8192, ge=1)
+    judge_rows: int = Field(default=4096, ge=1)
     """Held-out rows in such an evaluation, for each member."""
 
 

@@ -36,5 +36,7 @@ def test_small_folds_decide_together_and_large_ones_alone():
     assert kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], held_out_rows=100_000), *scores) == [1, 2]
 
 
-def test_no_member_is_outvoted_into_weights_worse_than_its_first():
-    assert kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], held_out_rows=100), [5.0, 5.0], [5.1, 0.1]) == [0, 1]
+def test_with_a_veto_no_member_is_outvoted_into_weights_worse_than_its_first():
+    scores = [5.0, 5.0], [5.1, 0.1]
+    assert kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], 100, veto=True), *scores) == [0, 1]
+    assert kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], 100), *scores) == [1, 1]
