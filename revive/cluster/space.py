@@ -1,0 +1,102 @@
+"""The settings that a search varies, and the values that each may take."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+
+from revive.errors import ReviveError, suggest
+from revive.task.place import Place
+from revive.task.settings import Settings
+from revive.task.settings_file import flatten, read_settings
+from revive.task.yaml_file import read_yaml
+
+_RANGE_KEYS = ("low", "high", "log")
+_FIXED = ("data.", "model.members", "run.")
+_EXAMPLE = "a list of choices such as `[64, 128]`, or a range such as `{low: 1e-4, high: 1e-2, log: true}`"
+
+
+@dataclass(frozen=True)
+class Space:
+    distributions: dict[str, BaseDistribution]
+    """Choices are JSON texts, because Optuna takes no lists."""
+
+    @classmethod
+    def read(cls, path: Path, base: Settings) -> "Space":
+        place, known = Place(path), flatten(base)
+        distributions = {}
+        for name, entry in _entries(place.mapping(read_yaml(path), "transition.width: [64, 128]")):
+            if name not in known:
+                raise place.error(f"there is no setting {name!r}. {suggest(name, known)}")
+            if name in distributions:
+                raise place.error(f"{name} is given twice. Keep one.")
+            if name.startswith(_FIXED):
+                raise place.error(f"{name} must be the same in all trials, for a fair score. Give it with --set.")
+            distributions[name] = _distribution(place / name, entry, whole=type(known[name]) is int)
+        if not distributions:
+            raise place.error("it names no setting. Add a line such as `transition.width: [64, 128]`.")
+        space = cls(dict(sorted(distributions.items())))
+        space._check_values(place, base)
+        return space
+
+    def values(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings at one of Optuna's points."""
+        return {name: json.loads(value) if isinstance(value, str) else value for name, value in point.items()}
+
+    def point(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        listed = {name for name, each in self.distributions.items() if isinstance(each, CategoricalDistribution)}
+        return {name: json.dumps(value) if name in listed else value for name, value in values.items()}
+
+    def _check_values(self, place: Place, base: Settings) -> None:
+        """Some values are valid only together, such as `bidirectional` and a recurrent backbone."""
+        corners = {name: _corners(each) for name, each in self.distributions.items()}
+        for name, values in corners.items():
+            for value in values:
+                try:
+                    read_settings(base, overrides=self.values({name: value}))
+                except ReviveError as error:
+                    if not self._valid_in_company(base, {name: value}, corners):
+                        raise place.error(str(error).removeprefix("overrides: ")) from None
+
+    def _valid_in_company(self, base: Settings, point: dict[str, Any], corners: Mapping[str, list[Any]]) -> bool:
+        for other in corners.keys() - point.keys():
+            for value in corners[other]:
+                with suppress(ReviveError):
+                    read_settings(base, overrides=self.values(point | {other: value}))
+                    return True
+        return False
+
+
+def _entries(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Names may be nested or dotted. The gate has settings called `low` and `high`, but theirs are no plain numbers."""
+    for key, value in tree.items():
+        if isinstance(value, dict) and any(isinstance(inner, dict | list) for inner in value.values()):
+            yield from _entries(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def _distribution(place: Place, entry: Any, whole: bool) -> BaseDistribution:
+    if isinstance(entry, list) and entry:
+        return CategoricalDistribution(list(dict.fromkeys(json.dumps(choice) for choice in entry)))
+    if not isinstance(entry, dict):
+        raise place.expected(_EXAMPLE, entry)
+    for key in entry:
+        place.choice(key, _RANGE_KEYS, "a key of a range")
+    low, high = ((place / key).number(entry.get(key)) for key in ("low", "high"))
+    log = (place / "log").flag(entry.get("log", False))
+    if low >= high or (log and low <= 0):
+        raise place.error("`low` must be below `high`, and above zero with `log: true`.")
+    if whole and not (low.is_integer() and high.is_integer()):
+        raise place.error("this setting is a whole number, so `low` and `high` must be too.")
+    return IntDistribution(int(low), int(high), log=log) if whole else FloatDistribution(low, high, log=log)
+
+
+def _corners(distribution: Any) -> list[Any]:
+    if isinstance(distribution, CategoricalDistribution):
+        return list(distribution.choices)
+    return [distribution.low, distribution.high]

@@ -1,0 +1,70 @@
+"""One trial of a search. Whatever its settings, it sits the same exam after each phase."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from revive.errors import ReviveError
+from revive.learn.least_squares import STATISTICS_ROWS
+from revive.learn.phase import eager
+from revive.learn.selection import Exam
+from revive.learn.view import View
+from revive.run.job import Job
+from revive.run.learner import Learner
+from revive.run.loop import Checkpoint
+from revive.task.settings import Settings
+from revive.task.settings_file import read_settings
+
+Report = Callable[[dict[str, Any]], None]
+
+
+def run_trial(job: Job, changes: Mapping[str, Any], device: torch.device, report: Report) -> None:
+    """Reports a `score` with `phases` on the way, and at the end with `finished` or with a `fault`."""
+    try:
+        learner = Learner(replace(job, settings=read_settings(job.settings, overrides=changes)), device)
+        learner.prepare()
+        # Until the adversarial phase such trials are all alike, and only rounding would choose among them.
+        alike = all(name.startswith(("adversarial.", "selection.")) for name in changes)
+        learner.learn(_Examiner(learner, job.settings, None if alike else report))
+        result = {"score": score(learner, job.settings), "finished": True}
+    except ReviveError as error:
+        result = {"score": math.inf, "fault": str(error)}
+    report(result)
+
+
+def score(learner: Learner, base: Settings) -> float:
+    """The full evaluation of `selection`, with the settings that all trials share. The mean over members."""
+    simulator, context = learner.simulator, replace(learner.context, settings=base, accelerate=eager)
+    learner.seeds.turn_to("search")
+    sample = context.training.windows(context.training.spread_out(STATISTICS_ROWS, 1, rollout=False), 1)
+    judged = {name for node in simulator.metric_nodes for name in (node, simulator.task.base(node))}
+    view = View(simulator, sorted(judged), sample, only_fit=False)
+    figure = float(Exam(simulator, context, view, base.selection.full_windows)()["score"].mean())
+    if not math.isfinite(figure):
+        raise ReviveError("Its held-out score is not finite.")
+    return figure
+
+
+class _Examiner:
+    """A `Recorder` that keeps nothing, and scores the simulator between phases."""
+
+    def __init__(self, learner: Learner, base: Settings, report: Report | None) -> None:
+        self._learner, self._base, self._report = learner, base, report
+
+    def checkpoint(self, checkpoint: Checkpoint) -> None:
+        if self._report and not checkpoint.step and checkpoint.phase < len(self._learner.phases):
+            self._report({"score": score(self._learner, self._base), "phases": checkpoint.phase})
+
+    def progress(self, phase: str, step: int, steps: int) -> None: ...
+
+    def log(self, line: dict[str, Any]) -> None: ...
+
+    def tell(self, message: str) -> None: ...
+
+    def warn(self, message: str) -> None: ...
+
+    def publish(self, weights: Mapping[str, Tensor]) -> None: ...

@@ -1,0 +1,95 @@
+"""Runs trials with Ray Tune. Optuna chooses their settings, and the weaker half is stopped after each phase."""
+
+import io
+import math
+import os
+import tempfile
+from contextlib import redirect_stdout
+from typing import Any
+from unittest.mock import patch
+
+import optuna
+import torch
+from loguru import logger
+from ray import tune
+from ray.tune.schedulers import ASHAScheduler
+from ray.tune.search.optuna import OptunaSearch
+
+from revive.cluster.ledger import Ledger
+from revive.cluster.space import Space
+from revive.cluster.trial import run_trial
+from revive.errors import ReviveError
+from revive.run.job import Job
+from revive.run.parcel import Parcel
+from revive.run.seeds import derive
+
+_VARIABLES = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",  # it would end the search as if all were done
+}
+
+
+def run_trials(job: Job, space: Space, ledger: Ledger, count: int, at_once: int, use_gpu: bool) -> None:
+    """Adds `count` trials to the ledger. Tune's own files are pickles, so they are not kept."""
+    trainable = tune.with_parameters(_trial, parcel=Parcel(job), space=space, device="cuda" if use_gpu else "cpu")
+    with tempfile.TemporaryDirectory(prefix="revive-") as scratch, patch.dict(os.environ, _VARIABLES):
+        tuner = tune.Tuner(
+            tune.with_resources(trainable, {"cpu": 1, "gpu": int(use_gpu)}),
+            tune_config=tune.TuneConfig(
+                metric="score",
+                mode="min",
+                search_alg=searcher(space, ledger, job.seed),
+                scheduler=ASHAScheduler(time_attr="phases", grace_period=1, reduction_factor=2, max_t=4),
+                num_samples=count,
+                max_concurrent_trials=at_once,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                storage_path=scratch,
+                verbose=0,
+                callbacks=[_Clerk(space, ledger)],
+                failure_config=tune.FailureConfig(max_failures=1),
+            ),
+        )
+        try:
+            with redirect_stdout(io.StringIO()):  # Tune points the user to its own files
+                tuner.fit()
+        except tune.TuneError as error:
+            raise ReviveError(f"The search has failed: {error}\nMend that, then go on with --resume.") from None
+
+
+def searcher(space: Space, ledger: Ledger, seed: int) -> OptunaSearch:
+    """It knows the earlier trials, and does not draw their points again."""
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    earlier = ledger.read().trials
+    search = OptunaSearch(space.distributions, "score", "min", seed=derive(seed, "search", len(earlier)) % 2**32)
+    for trial in earlier:
+        search.add_evaluated_point(space.point(trial.settings), math.inf if trial.score is None else trial.score)
+    return search
+
+
+def _trial(point: dict[str, Any], parcel: Parcel, space: Space, device: str) -> None:
+    run_trial(parcel.open(), space.values(point), torch.device(device), tune.report)
+
+
+class _Clerk(tune.Callback):
+    def __init__(self, space: Space, ledger: Ledger) -> None:
+        self._space, self._ledger = space, ledger
+
+    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._enter(trial, trial.last_result.get("fault", ""))
+
+    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
+        self._enter(trial, str(trial.get_error() or "its worker was lost"))
+
+    def _enter(self, trial: Any, fault: str) -> None:
+        result = trial.last_result
+        entry = self._ledger.add(
+            settings=self._space.values(trial.config),
+            status="failed" if fault else "finished" if result.get("finished") else "stopped",
+            score=None if fault else result["score"],
+            seconds=round(result.get("time_total_s", 0.0), 1),
+            fault=fault,
+        )
+        logger.info(f"Trial {entry.number} {entry.status}: {fault or f'score {entry.score:.4g}'}")
