@@ -7,7 +7,7 @@ import numpy as np
 
 from revive.data.findings import counted
 from revive.evaluation import wording
-from revive.evaluation.targets import Target, levers, targets_of
+from revive.evaluation.targets import MOST_LEVERS, Target, levers, targets_of
 from revive.evaluation.trial import Trial
 
 _LEAST_SHARE = 0.1  # of the rows, which the situation must cover
@@ -46,7 +46,7 @@ class Condition:
 
 def unlogged_conditions(trial: Trial) -> list[Condition]:
     """In the run's sample of its training logs. The most conspicuous come first."""
-    task, actions = trial.simulator.task, levers(trial.simulator)
+    task, actions = trial.simulator.task, levers(trial.simulator)[:MOST_LEVERS]
     leaves = targets_of(trial.simulator, [name for name in (*task.states, *task.externals) if name in task.own])
     found: list[Condition] = []
     for action in actions:

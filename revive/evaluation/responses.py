@@ -8,11 +8,10 @@ from torch import Tensor
 
 from revive.data.rows import Rows, Values
 from revive.evaluation.support import Support
-from revive.evaluation.targets import Target, in_raw_units, levers
+from revive.evaluation.targets import MOST_LEVERS, Target, in_raw_units, levers
 from revive.evaluation.trial import Trial
 from revive.model.simulator import pick_point
 
-MOST_LEVERS = 12
 _PROBED_STARTS, _RUN_STARTS, _FEWEST_STARTS = 256, 16, 4
 _STEP = 0.25  # of the logged range
 

@@ -87,9 +87,9 @@ def cautions(figures: Figures) -> Iterator[str]:
     for verdict, phrase in (("yes", "Seen"), ("partly", "Partly seen")):
         if seen := [labels[name] for name, file in figures["files"].items() if file["seen_in_training"] == verdict]:
             yield f"{phrase} in training: {wording.listed(seen)}. Figures on such data flatter the simulator."
-    for name, column in figures["free_run"]["columns"].items():
-        if note := wording.runaway(name, column["clamped"] or 0, column["outside_logs"] or 0):
-            yield note
+    columns = figures["free_run"]["columns"]
+    shares = [{name: column[kind] or 0 for name, column in columns.items()} for kind in ("clamped", "outside_logs")]
+    yield from wording.runaways(*shares)
 
 
 def for_terminal(figures: Figures) -> RenderableType:

@@ -36,8 +36,10 @@ def summarise(simulator: Simulator, held_out: Side, folder: Path) -> RenderableT
     table = Table("column", Column("simulator", justify="right"), Column("nothing changes", justify="right"))
     for target, *pair in zip(targets, *errors, strict=True):
         table.add_row(Text(target.name), *(wording.error(each, target.is_category) for each in pair))
-    shares = [_mean(flags, logged) for flags in strays(simulator, targets, values).values()]
-    notes = [wording.runaway(target.name, *np.nan_to_num(pair)) for target, *pair in zip(targets, *shares, strict=True)]
+    columns = [target.name for target in targets]
+    shares = [
+        dict(zip(columns, _mean(flags, logged), strict=True)) for flags in strays(simulator, targets, values).values()
+    ]
     span = wording.span(rows.steps, simulator.task.period)
     kind = f"Free-running error over {span}" if rows.steps > 1 else "One-step error"
     heading = f"{kind}, {wording.replaying([*imposed, *simulator.task.externals])}"
@@ -46,7 +48,7 @@ def summarise(simulator: Simulator, held_out: Side, folder: Path) -> RenderableT
         Text(heading, style="bold"),
         Text("Root mean square in each column's own units. Each member runs on its own held-out rows."),
         table,
-        *(Text(note, style="yellow") for note in notes if note),
+        *(Text(note, style="yellow") for note in wording.runaways(*shares)),
         Text(f"Simulated against logged: {folder / 'free_run.png'}"),
     )
 

@@ -13,6 +13,8 @@ from revive.model.blueprint import is_plant
 from revive.model.simulator import Simulator
 from revive.task.wiring import ancestors
 
+MOST_LEVERS = 12  # that a report looks into
+
 
 @dataclass(frozen=True)
 class Target:

@@ -1,6 +1,6 @@
 """Figures as people read them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePath
 
 from revive.data.clock import steps_text
@@ -35,16 +35,17 @@ def replaying(variables: Sequence[str]) -> str:
     return f"replaying the logged {listed(variables)}" if variables else "with no input to replay"
 
 
-def runaway(name: str, clamped: float, outside_logs: float) -> str | None:
-    """So that a clamped run cannot pass for an accurate one."""
-    if clamped:
-        return f"{name} ran away: the safety clamp held {percent(clamped)} of its values, which flatters its error."
-    if outside_logs > 0.01:
-        return (
-            f"The simulated {name} left the range of the training logs in {percent(outside_logs)} of its values, "
-            "where the simulator extrapolates."
-        )
-    return None
+def runaways(clamped: Mapping[str, float], outside_logs: Mapping[str, float]) -> Iterator[str]:
+    """From each column's shares, so that a clamped run cannot pass for an accurate one."""
+    if held := {name: share for name, share in clamped.items() if share > 0}:
+        yield f"{listed(list(held))} ran away: the safety clamp held {_values(held)}, which flatters the error."
+    if left := {name: share for name, share in outside_logs.items() if share > 0.01 and name not in held}:
+        yield f"The simulated {listed(list(left))} left the range of the training logs in {_values(left)}."
+
+
+def _values(shares: Mapping[str, float]) -> str:
+    most = percent(max(shares.values()))
+    return f"{most} of its values" if len(shares) == 1 else f"up to {most} of their values"
 
 
 def span(steps: int, period: float | None) -> str:

@@ -86,6 +86,26 @@ def test_predicting_the_log_does_not_pass_for_supporting_what_ifs(tmp_path, act,
     assert reason in section(path.read_text("utf-8"), "what-ifs")
 
 
+def test_categories_flat_columns_one_member_and_thin_logs(tmp_path):
+    def logs(data):
+        return {"x": np.hstack([(data["x"] > 0) * 5, 1e9 + 0 * data["x"]]), "u": 2 + 7 * (data["u"] > 0)} | {
+            "index": data["index"]
+        }
+
+    columns = {
+        "mode": {"dim": "x", "type": "category", "values": [0, 5]},
+        "flat": {"dim": "x", **NUMBER},
+        "valve": {"dim": "u", "type": "category", "values": [2, 9]},
+    }
+    run = train(tmp_path, logs(record()), None, columns, {"model.members": 1})
+    text = report(run, logs(record(1, 1, 12)))[0].read_text("utf-8")
+    assert "The test is thin: 12 rows" in section(text, "verdict")
+    assert "flat It never moved in training" in section(text, "predicts")
+    assert "% wrong" in section(text, "predicts")
+    assert "A step from 2 to 9" in section(text, "what-ifs")
+    assert "one member" in section(text, "what-ifs")
+
+
 def test_the_page_names_what_was_never_logged_and_what_was_seen(page):
     text = page.read_text("utf-8")
     assert "cannot vouch" in section(text, "never-logged")

@@ -8,6 +8,7 @@ import jinja2
 import torch
 
 from revive.data.audit import audit
+from revive.data.findings import counted
 from revive.evaluation import sheets, wording
 from revive.evaluation.conditions import unlogged_conditions
 from revive.evaluation.figures import Figures
@@ -15,9 +16,11 @@ from revive.evaluation.metrics_log import MetricsLog
 from revive.evaluation.report import verdict
 from revive.evaluation.report.diagram import lay_out
 from revive.evaluation.report.plots import MOST_COLUMNS, Plots, embedded, training_curves
-from revive.evaluation.responses import MOST_LEVERS, step_responses
-from revive.evaluation.targets import levers
+from revive.evaluation.responses import step_responses
+from revive.evaluation.targets import MOST_LEVERS, levers
 from revive.evaluation.trial import Trial
+
+_FEW_STRETCHES = 5  # of the horizon's length, side by side
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ def write_up(trial: Trial, figures: Figures, history: History, seed: int) -> tup
     judge, actions = verdict.WhatIfs(trial, figures, conditions, predictions), levers(simulator)
     what_ifs = [judge.on(action, answered.get(action)) for action in actions[:MOST_LEVERS]]
     headline, cautions = verdict.headline(predictions, what_ifs, period), list(sheets.cautions(figures))
+    if (rows := sum(file["rows"] for file in figures["files"].values())) < _FEW_STRETCHES * run["horizon"]:
+        cautions.append(f"The test is thin: {counted(rows, 'row')} for free runs of {span}. Give more logs if you can.")
     if not history.finished:
         cautions.append("Training has not finished. This is the result of its last complete phase.")
     page = _fill(

@@ -134,7 +134,9 @@ def _picture(title: str, label: str, draw: Callable[[Axes], None]) -> Picture:
 
 
 def _draw_histograms(logged: np.ndarray, sampled: np.ndarray, axes: Axes) -> None:
-    edges = np.histogram_bin_edges(np.concatenate([logged, sampled]), 40)
+    low, high = min(logged.min(), sampled.min()), max(logged.max(), sampled.max())
+    margin = 1e-9 * max(abs(low), abs(high)) + 0.5 * (low == high)  # a flat column needs bins too
+    edges = np.linspace(low - margin, high + margin, 41)
     for cells, colour, filled in ((sampled, SIMULATED, True), (logged, LOGGED, False)):
         shares = np.histogram(cells, edges)[0] / len(cells)
         axes.stairs(shares, edges, color=colour, fill=filled, alpha=0.35 if filled else 1)

@@ -63,7 +63,7 @@ class WhatIfs:
 
     def __init__(self, trial: Trial, figures: Figures, conditions: Sequence[Condition], predictions: Sequence[Ruling]):
         self._trial, self._conditions = trial, conditions
-        self._distrusted = {ruling.name for ruling in predictions if ruling.grade == "no"}
+        self._grades = {ruling.name: ruling.grade for ruling in predictions}
         self._failing = {text for text, rates in figures["effects"].items() if max(rates.values()) > _FAILING}
         findings = audit(trial.simulator.task, trial.training.sample).findings
         self._determined = {finding.column for finding in findings if finding.kind == "determined_action"}
@@ -72,8 +72,8 @@ class WhatIfs:
         if response is None:
             return Ruling(lever.name, "no", "It never moved in training, so its effect is unknown.")
         agreed, disputed = _agreement(self._trial, response)
-        unpredicted = [name for name in agreed if name in self._distrusted]
-        agreed = [name for name in agreed if name not in unpredicted]
+        unpredicted = [name for name in agreed if self._grades[name] != "yes"]
+        agreed = [name for name in agreed if self._grades[name] != "no"]
         broken = [
             f"“{effect.text}”"
             for effect in self._trial.simulator.task.effects
@@ -90,7 +90,7 @@ class WhatIfs:
         doubts = {
             "The simulator has one member, so no disagreement can show.": alone,
             f"The members disagree on its effect on {wording.listed(disputed)}.": disputed,
-            f"It moves {wording.listed(unpredicted)}, which the simulator does not predict well.": unpredicted,
+            f"It moves {wording.listed(unpredicted)}, which the simulator does not predict over the whole test.": unpredicted,
             f"The simulator does not always obey {wording.listed(broken)}.": broken,
             "Some of its settings were never tried in some situations; see below.": any(
                 condition.action == lever.name for condition in self._conditions
