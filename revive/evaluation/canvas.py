@@ -53,6 +53,6 @@ def save_png(figure: Figure, path: Path) -> None:
 
 
 def shortened(name: str, most: int = 40) -> str:
-    """A name that fits a title. Control characters, which SVG cannot hold, become spaces."""
+    """A name that fits a title, with both ends kept. Control characters, which SVG cannot hold, become spaces."""
     name = "".join(letter if letter.isprintable() else " " for letter in name)
-    return name if len(name) <= most else name[: most - 1] + "…"
+    return name if len(name) <= most else name[: most // 2] + "…" + name[1 - most // 2 :]

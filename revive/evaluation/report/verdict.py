@@ -90,7 +90,7 @@ class WhatIfs:
         doubts = {
             "The simulator has one member, so no disagreement can show.": alone,
             f"The members disagree on its effect on {wording.listed(disputed)}.": disputed,
-            f"It moves {wording.listed(unpredicted)}, which the simulator does not predict over the whole test.": unpredicted,
+            f"It moves {wording.listed(unpredicted)}, where trust does not last the whole test.": unpredicted,
             f"The simulator does not always obey {wording.listed(broken)}.": broken,
             "Some of its settings were never tried in some situations; see below.": any(
                 condition.action == lever.name for condition in self._conditions
