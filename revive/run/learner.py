@@ -16,8 +16,10 @@ from revive.learn.survey import survey
 from revive.learn.team import Team
 from revive.model.blueprint import Blueprint
 from revive.model.simulator import Simulator
+from revive.run.acceleration import choose_acceleration, out_of_memory_explained
 from revive.run.job import Job
 from revive.run.loop import Checkpoint, Loop, Recorder
+from revive.run.precision import has_bfloat16, lower_precision, set_half_precision
 from revive.run.seeds import Seeds
 
 
@@ -30,6 +32,7 @@ def choose_device(name: str) -> torch.device:
 
 
 class Learner:
+    @out_of_memory_explained()
     def __init__(self, job: Job, device: torch.device, blueprint: Blueprint | None = None, team: Team | None = None):
         """Without a blueprint, the logs are surveyed for one."""
         team, settings = team or Team(), job.settings
@@ -39,19 +42,25 @@ class Learner:
         seeds.turn_to("simulator")
         self.simulator = Simulator(job.task, job.scaling, blueprint, settings, job.code.experts, seeds.weights)
         self.simulator.to(device)
-        self.context = Context(settings, job.code, training, held_out, seeds.draws, seeds.noise, seeds.weights, team)
+        generators = seeds.draws, seeds.noise, seeds.weights
+        accelerate = choose_acceleration(settings.run, seeds, team)
+        self.context = Context(settings, job.code, training, held_out, *generators, team, accelerate)
 
+    @out_of_memory_explained()
     def prepare(self) -> None:
         """Gives the simulator its first weights, and tries the user's code on it."""
         start_linear(self.simulator, self.context.training)
         with self.seeds.borrowing_globals():
             rehearse(self.simulator, self.context)
 
+    @out_of_memory_explained()
     def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
         simulator = self.simulator
-        Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults).run(
-            self.phases, resumed
-        )
+        loop = Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults)
+        try:
+            loop.run(self.phases, resumed)
+        finally:
+            set_half_precision(simulator, False)
 
     @property
     def phases(self) -> list[Callable[[], Phase]]:
@@ -61,4 +70,10 @@ class Learner:
             FreeRun: settings.free_run.steps and plant_groups(simulator, self.context),
             Adversarial: settings.adversarial.rounds,
         }
-        return [partial(phase, simulator, self.context) for phase, needed in wanted.items() if needed]
+        return [partial(self._build, phase) for phase, needed in wanted.items() if needed]
+
+    def _build(self, kind: Callable[[Simulator, Context], Phase]) -> Phase:
+        phase = kind(self.simulator, self.context)
+        if kind is Adversarial and self.context.settings.run.accelerate and has_bfloat16(self.context.device):
+            lower_precision(phase, self.simulator, self.context)
+        return phase

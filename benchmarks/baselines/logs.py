@@ -1,0 +1,41 @@
+"""Reads a benchmark's data folder, whose `train.npz` and `test.npz` hold state, external, action, next_state, index."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+NODES = ("state", "external", "action", "next_state")
+
+Arrays = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Log:
+    rows: Arrays  # node -> [row, column]; `external` may have no columns
+    ends: np.ndarray  # the row after each trajectory's last
+
+    @classmethod
+    def read(cls, folder: str | Path, part: str = "train") -> "Log":
+        with np.load(Path(folder, f"{part}.npz")) as file:
+            empty = np.zeros((len(file["state"]), 0), np.float32)
+            return cls({node: file.get(node, empty) for node in NODES}, file["index"])
+
+    def starts(self, steps: int) -> np.ndarray:
+        """Every row at which a window of `steps` rows stays inside one trajectory."""
+        begins = np.r_[0, self.ends[:-1]]
+        return np.concatenate([np.arange(a, b - steps + 1) for a, b in zip(begins, self.ends, strict=True)])
+
+    def windows(self, steps: int, count: int, seed: int = 0) -> Arrays:
+        """Up to `count` windows, node -> [window, step, column]."""
+        starts = np.random.default_rng(seed).permutation(self.starts(steps))[:count]
+        at = starts[:, None] + np.arange(steps)
+        return {node: values[at] for node, values in self.rows.items()}
+
+    def halves(self) -> tuple["Log", "Log"]:
+        """The first and the second half of the trajectories."""
+        middle = len(self.ends) // 2
+        cut = self.ends[middle - 1]
+        first = Log({node: v[:cut] for node, v in self.rows.items()}, self.ends[:middle])
+        second = Log({node: v[cut:] for node, v in self.rows.items()}, self.ends[middle:] - cut)
+        return first, second
