@@ -1,17 +1,22 @@
 """`revive.optimize`, `revive.load_policy` and `revive.make_env`."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
+from revive.api.training import ray_workers
 from revive.control.actions import Actions, choose_actions
 from revive.control.deployed import DeployedPolicy, TunedController
+from revive.control.episodes import Episodes
+from revive.control.gym_env import SimulatorEnv, SimulatorVectorEnv
 from revive.control.own_controller import ControllerSource, OwnController
 from revive.control.policy import Policy
-from revive.control.reward import RewardSource, read_reward
+from revive.control.reward import Reward, RewardSource, read_reward
+from revive.control.starts import logged_table, spread_rows, typical_length
 from revive.control.tuning import tuned_actions
 from revive.control.verdict import judge
 from revive.data.logs import Logs
@@ -48,15 +53,19 @@ def optimize(
     controller: ControllerSource | None = None,
     device: str = "auto",
     resume: bool = False,
+    workers: int | None = None,
+    address: str | None = None,
     quiet: bool = False,
 ) -> Path:
     """Searches the run's simulator for a better controller, and returns the folder of the policy and its verdict.
 
     `reward` is a Python file or a function. Starts and externals come from `data`, by default from the run's sample.
     `nodes` are the actions to optimise. With a `controller`, a file or a function, nothing is searched: it gets the
-    same verdict as a policy would. With `resume`, the run's latest search goes on from its checkpoint.
+    same verdict as a policy would. With `resume`, the run's latest search goes on from its checkpoint. `workers` and
+    `address` are as in `train`.
     """
-    folder, console, chosen_device = RunFolder(run), Console(quiet=quiet), choose_device(device)
+    folder, console, team = RunFolder(run), Console(quiet=quiet), ray_workers(workers, address, device)
+    chosen_device = choose_device("cpu" if team else device)
     resumed = next(reversed(stored_policies(folder)), None) if resume and controller is None else None
     settings = read_settings(resumed.read_record().settings if resumed else ControlSettings(), config, overrides)
     with LogFile() as log_file, Seeds(seed, chosen_device).borrowing_globals():
@@ -65,7 +74,7 @@ def optimize(
         job = PolicyJob(actions, tunes, logs_for(folder, simulator, data), settings, seed)
         arena = job.arena(simulator, read_reward(reward))
         if controller is None:
-            return search_policy(folder, job, arena, reward, resumed, console, log_file)
+            return search_policy(folder, job, arena, reward, resumed, console, log_file, team)
         if settings.action_steps > 1 or any(each.change or each.off is not None for each in settings.limits):
             raise ReviveError("Your controller is judged as it is. Leave out action_steps and limits on actions.")
         trial = judge(arena, OwnController(controller, simulator, actions).acting, "your controller")
@@ -86,6 +95,38 @@ def load_policy(run: File, number: int | None = None) -> DeployedPolicy | TunedC
         if isinstance(model, Policy)
         else TunedController(task, scaling, model, experts_only(task))
     )
+
+
+def make_env(
+    run: File,
+    reward: RewardSource,
+    data: Data | None = None,
+    *,
+    nodes: str | Sequence[str] = (),
+    horizon: int | None = None,
+    num_envs: int | None = None,
+    device: str = "cpu",
+) -> SimulatorEnv | SimulatorVectorEnv:
+    """The run's simulator as a `gymnasium.Env` in plant units, or with `num_envs` as one batched `VectorEnv`.
+
+    `reward`, `data` and `nodes` are as in `optimize`. An episode is cut off after `horizon` steps, by default the
+    length of a typical trajectory.
+    """
+    for name, count in {"horizon": horizon, "num_envs": num_envs}.items():
+        if count is not None and (not isinstance(count, Integral) or count < 1):
+            raise ReviveError(f"`{name}` must be a whole number, at least 1, but is {count!r}.")
+    folder = RunFolder(run)
+    simulator = folder.load(choose_device(device))
+    table, actions = (
+        logged_table(simulator, logs_for(folder, simulator, data)),
+        choose_actions(simulator.task, as_names(nodes)),
+    )
+    scorer = Reward(read_reward(reward), simulator.scaling, simulator.device)
+    logged = spread_rows(simulator, table, 256)
+    scorer.check(logged.values, logged.complete(logged.values), "logged")
+    horizon = horizon or typical_length(table.logs.ends - table.logs.begins, table.logs.terminal)
+    episodes = Episodes(simulator, table, scorer, actions, int(num_envs or 1), int(horizon))
+    return SimulatorEnv(episodes) if num_envs is None else SimulatorVectorEnv(episodes)
 
 
 def logs_for(folder: RunFolder, simulator: Simulator, data: Data | None) -> Logs:

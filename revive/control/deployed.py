@@ -90,7 +90,7 @@ class DeployedPolicy:
         batch = len(arrays[self.inputs[0]])
         if self._memory is not None and len(self._memory) != batch:
             raise ReviveError(
-                f"The policy remembers {len(self._memory)} trajectories, but got {batch}. Call reset() between episodes."
+                f"The policy remembers {len(self._memory)} trajectories, but got {batch}. Call reset() first."
             )
         with torch.no_grad():
             actions, memory = self._step([torch.from_numpy(array) for array in arrays.values()], self._memory)

@@ -1,5 +1,7 @@
 """The logged windows from which rollouts take their first state, their history and their externals."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -29,18 +31,14 @@ class Starts:
     """The logs in two parts. The search starts from one, and its result is judged from the other."""
 
     def __init__(self, simulator: Simulator, logs: Logs, settings: VerdictSettings, seed: int) -> None:
-        if missing := [
-            name for name in simulator.observed & simulator.task.columns.keys() if _lacks(simulator, logs, name)
-        ]:
-            raise ReviveError(f"The data lacks {min(missing)!r}, which the simulator learned from. Add it.")
-        self.table = Table(simulator.task, logs, simulator.scaling, simulator.device)
+        self.table = logged_table(simulator, logs)
         self.past, self._members = history_rows(simulator), simulator.members
         held_out = assign_folds(logs, 2, np.random.default_rng(seed), settings.held_out) == 0
         self.search = same_for_all(self.table, ~held_out, simulator, "training")
         self.held_out = same_for_all(self.table, held_out, simulator, "held-out")
         begins, ends = _stretches(logs, held_out)
         terminal = np.isin(ends, logs.ends[logs.terminal])
-        self.horizon = settings.horizon or _typical_length(ends - begins, terminal)
+        self.horizon = settings.horizon or typical_length(ends - begins, terminal)
         self._firsts, self.whole = self._tiles(begins, ends, terminal)
         """`whole` is false if windows outlast their logs, so that there is no logged return to set beside them."""
 
@@ -73,8 +71,19 @@ def with_hidden(simulator: Simulator, rows: Rows) -> Rows:
         return simulator.fill(rows, simulator.hidden)
 
 
-def _lacks(simulator: Simulator, logs: Logs, name: str) -> bool:
-    return name not in logs.values and simulator.task.base(name) not in simulator.task.stacks
+def logged_table(simulator: Simulator, logs: Logs) -> Table:
+    """With exactly the variables that the simulator learned from."""
+    values = {name: array for name, array in logs.values.items() if name in simulator.observed}
+    table = Table(simulator.task, replace(logs, values=values), simulator.scaling, simulator.device)
+    if missing := simulator.observed - table.observed:
+        raise ReviveError(f"The data lacks {min(missing)!r}, which the simulator learned from. Add it.")
+    return table
+
+
+def spread_rows(simulator: Simulator, table: Table, count: int) -> Rows:
+    """Evenly spaced single rows, with their hidden nodes."""
+    index = table.tensor(np.linspace(0, table.logs.rows - 1, count)).expand(simulator.members, 1, -1)
+    return with_hidden(simulator, table.gather(index, index >= 0))
 
 
 def _stretches(logs: Logs, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,7 +93,7 @@ def _stretches(logs: Logs, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return borders[:-1][kept], borders[1:][kept]
 
 
-def _typical_length(lengths: np.ndarray, terminal: np.ndarray) -> int:
+def typical_length(lengths: np.ndarray, terminal: np.ndarray) -> int:
     """An episode that `done` ended says nothing of how long a better controller would last."""
     typical = lengths.max() if terminal.all() else np.sort(lengths[~terminal])[(int((~terminal).sum()) - 1) // 2]
     return int(np.clip(min(typical, lengths.sum() // _ENOUGH_STARTS), _SHORTEST_HORIZON, _LONGEST_HORIZON))

@@ -37,9 +37,12 @@ class Estimate(Section):
         reach = math.hypot(of_starts, 1.96 * each.std(ddof=1) if members > 1 else 0.0)
         return cls(mean=mean, low=mean - reach, high=mean + reach, members=listed)
 
+    @property
+    def interval(self) -> str:
+        return "" if self.low is None or self.high is None else f"{figure(self.low)} to {figure(self.high)}"
+
     def __str__(self) -> str:
-        interval = "" if self.low is None or self.high is None else f" ({figure(self.low)} to {figure(self.high)})"
-        return figure(self.mean) + interval
+        return figure(self.mean) + (f" ({self.interval})" if self.interval else "")
 
 
 class Outcome(Section):
@@ -118,16 +121,13 @@ def _outcome(arena: Arena, name: str, play: Play, count: int) -> Outcome:
     values = {variable: value[running] for variable, value in play.values.items()}
     some = torch.linspace(0, int(running.sum()) - 1, min(int(running.sum()), _SUPPORT_ROWS)).long()
     region = logged_region(simulator, arena.starts.table.logs, arena.actions, arena.tuned)
-    clamped = torch.zeros_like(running[running])
-    for variable in simulator.clamps.keys() - set(arena.actions):
-        clamped |= simulator.clamps[variable].acted(values[variable]).any(-1)
     return Outcome(
         name=name,
         returns=Estimate.of(_returns(play, count)),
         outside_logs=float(
             region.outside({variable: value[some] for variable, value in values.items()}).float().mean()
         ),
-        clamped=float(clamped.float().mean()),
+        clamped=float(simulator.clamped(play.values)[running].float().mean()),
         limits={watch.text: float((watch.excess(values) > 0).float().mean()) for watch in arena.watches},
     )
 
@@ -151,8 +151,8 @@ def _sentences(verdict: Verdict, period: float | None) -> tuple[str, ...]:
     sentences = [
         f"{finding}. The estimated gain is {gain}.",
         f"Returns are estimates over {span(verdict.horizon, period)} from {counted(verdict.starts, 'held-out start')}, "
-        f"with 95% intervals: {new.returns} for {new.name}, and {old.returns} for {old.name}.",
-        f"From the same starts, the plant really earned {logged}." if logged else "No log is long enough to compare.",
+        f"with 95% intervals: {new.returns} for {new.name}, and {old.returns} for {old.name}. "
+        + (f"From the same starts, the plant really earned {logged}." if logged else "No log is as long as that."),
     ]
     if logged and gain.mean > 0 and abs(old.returns.mean - logged.mean) > gain.mean / 2:
         sentences.append(

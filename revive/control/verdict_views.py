@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from rich.box import SIMPLE_HEAD
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
@@ -16,11 +17,14 @@ _MOST_COLUMNS, _MOST_ACTION_COLUMNS, _WINDOWS = 8, 4, 3
 
 
 def verdict_table(verdict: Verdict) -> RenderableType:
-    table = Table("", Column("return (95% interval)", justify="right"), "each member")
+    figures = (Column(name, justify="right") for name in ("return", "95% interval", "lowest member", "highest"))
+    table = Table("", *figures, box=SIMPLE_HEAD, padding=(0, 1, 0, 0))
     for name, estimate in [*_estimates(verdict).items(), ("gain", verdict.gain)]:
-        table.add_row(name, str(estimate), ", ".join(map(figure, estimate.members)))
-    first, *others = verdict.sentences
-    return Group(table, Text(first, style="bold"), *map(Text, others))
+        members = [figure(extreme(estimate.members)) for extreme in (min, max) if estimate.members]
+        table.add_row(name, figure(estimate.mean), estimate.interval, *members)
+    finding, _, *remarks = verdict.sentences  # the second says in words what the table shows
+    heading = f"Returns over {verdict.horizon:,} steps from {verdict.starts:,} held-out starts. Higher is better."
+    return Group(Text(heading), table, Text(finding, style="bold"), *map(Text, remarks))
 
 
 def plot_verdict(arena: Arena, trial: Trial, path: Path) -> None:

@@ -19,9 +19,10 @@ from revive.control.starts import Starts
 from revive.control.tuning import Parameters, Tuning, only_parameters
 from revive.data.logs import Logs
 from revive.errors import ReviveError
-from revive.learn.phase import Phase, eager
+from revive.learn.phase import Phase
 from revive.learn.team import Team
 from revive.model.simulator import Simulator
+from revive.run.acceleration import choose_acceleration
 from revive.run.loop import Checkpoint, Loop, Recorder
 from revive.run.seeds import Seeds, derive
 from revive.task.control_settings import ControlSettings, OptimiserName
@@ -54,7 +55,8 @@ class PolicyLearner:
         """Without an optimiser, the settings and the reward decide on one."""
         team, simulator = team or Team(), arena.simulator
         self.arena, self.seeds = arena, Seeds(job.seed, simulator.device, team.rank)
-        self.means = Means(arena, self.seeds.draws, self.seeds.noise, self.seeds.weights, team, eager)
+        accelerate = choose_acceleration(job.settings.run, self.seeds, team)
+        self.means = Means(arena, self.seeds.draws, self.seeds.noise, self.seeds.weights, team, accelerate)
         self.model: Policy | Parameters
         if job.tunes:
             self.model = Parameters(simulator.task, simulator.scaling)

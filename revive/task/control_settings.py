@@ -14,7 +14,7 @@ class Limit(Section):
     column: str
     """A column's name, or `variable.column` where names repeat."""
     min: float | None = None
-    """The lowest value. An action never goes below it. Any other column is penalised there, and the verdict counts it."""
+    """The lowest value. An action never goes below it. Any other column is penalised there, and counted."""
     max: float | None = None
     """The highest value, likewise."""
     change: float | None = Field(default=None, gt=0)

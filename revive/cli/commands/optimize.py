@@ -1,7 +1,7 @@
 import argparse
 
 import revive
-from revive.cli.options import Commands, add_command, add_data, add_learning, learning_arguments
+from revive.cli.options import Commands, add_command, add_data, add_learning, add_workers, learning_arguments
 
 
 def add_to(commands: Commands) -> None:
@@ -12,9 +12,10 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--node", nargs="+", action="extend", default=[], metavar="NAME", help="an action to optimise")
     parser.add_argument("--controller", metavar="FILE.py", help="judge this file's control(values); search nothing")
     add_learning(parser)
+    add_workers(parser)
     parser.set_defaults(execute=execute)
 
 
 def execute(options: argparse.Namespace) -> None:
-    chosen = {"nodes": options.node, "controller": options.controller}
+    chosen = {"nodes": options.node} | {name: getattr(options, name) for name in ("controller", "workers", "address")}
     revive.optimize(options.run, options.reward, options.data, **chosen, **learning_arguments(options))

@@ -1,0 +1,54 @@
+"""What `revive export` calls."""
+
+from os import PathLike
+from pathlib import Path
+
+import torch
+
+from revive.control.onnx_export import policy_model, simulator_model
+from revive.control.policy import Policy
+from revive.data.table import Table
+from revive.errors import ReviveError
+from revive.run.files import replace_file
+from revive.run.folder import RunFolder
+from revive.run.policy_folder import finished_policy, read_scaling
+from revive.run.sample import read_sample
+
+File = str | PathLike[str]
+
+
+@torch.no_grad()
+def export(
+    run: File, out: File, what: str = "policy", *, number: int | None = None, closed_loop: bool = False
+) -> float:
+    """Writes an ONNX file, and returns its largest difference from Python as a share of a column's half range.
+
+    `number` picks a policy other than the latest. A simulator takes the actions as inputs, unless `closed_loop`
+    leaves them to its cloned controller.
+    """
+    folder, path = RunFolder(run), Path(out).expanduser()
+    if what not in ("policy", "simulator"):
+        raise ReviveError(f"There is nothing called {what!r} to export. Choose from: policy, simulator.")
+    if (number is not None and what != "policy") or (closed_loop and what != "simulator"):
+        raise ReviveError("--policy is for `--what policy`, and --closed-loop is for `--what simulator`.")
+    if path.suffix.lower() != ".onnx" or path.is_dir():
+        raise ReviveError(f"{path}: give a file whose name ends in .onnx.")
+    task, scaling = read_scaling(folder)
+    table = Table(task, read_sample(folder.sample)[0], scaling)
+    if what == "simulator":
+        actions = [name for name in task.actions if name in task.nodes and name in table.observed]
+        content, difference = simulator_model(folder.load(), [] if closed_loop else actions, table)
+    else:
+        stored = finished_policy(folder, number)
+        policy = stored.load(task, scaling)
+        if not isinstance(policy, Policy):
+            raise ReviveError(
+                f"{stored.path} holds parameters for your own controller, so there is no network to export. "
+                "They are in its verdict, and in `revive.load_policy(run).parameters`."
+            )
+        content, difference = policy_model(policy, table)
+    try:
+        replace_file(path, content)
+    except OSError as error:
+        raise ReviveError(f"Could not write {path}: {error.strerror or error}. Give another file.") from None
+    return difference
