@@ -1,11 +1,13 @@
-"""Cells that are missing, impossible or suspect, reported by file, column and row."""
+"""Cells that are impossible or break a declaration, reported by file, column and row."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from loguru import logger
 
-from revive.data.logs import Logs
+from revive.data.findings import Finding, Level, name_rows
+from revive.data.logs import Logs, Source
 from revive.data.scaling import Slot, category_index, fit_scaling, nearest_on_grid
 from revive.errors import ReviveError
 from revive.task.columns import Column
@@ -13,64 +15,92 @@ from revive.task.graph import Task
 
 MAX_MAGNITUDE = 1e19  # a little further, and a square overflows float32
 
-_SPIKE_SPREADS = 100
-_SPIKE_SAMPLE = 10_000
 _ROUNDING = 1e-6
-_SHOWN_ROWS = 5
+_MOST_FILES = 50
 
 
 @dataclass(frozen=True)
 class ColumnPlace:
-    """One column of one source, which names itself in messages."""
+    """One column of the logs, which names itself in messages."""
 
-    source: str
+    logs: Logs
     variable: str
     position: int
     column: Column
 
+    @property
+    def cells(self) -> np.ndarray:
+        return self.logs.values[self.variable][:, self.position]
+
     def __str__(self) -> str:
-        return f"{self.source}, column {self.column.name!r} ({self.variable}[:, {self.position}])"
+        where = "" if self.logs.lines is not None else f" ({self.variable}[:, {self.position}])"
+        return f"column {self.column.name!r}{where}"
 
     def at(self, faulty: np.ndarray) -> str:
-        return f"{self}, {name_rows(np.flatnonzero(faulty))}"
+        """The faulty rows of the first source that has any."""
+        source, rows = next(by_source(self.logs, np.flatnonzero(faulty)))
+        return f"{source.name}, {self}, {name_rows(*_as_in_file(self.logs, source, rows))}"
+
+    def finding(self, kind: str, level: Level, text: str) -> Finding:
+        """About the column as a whole."""
+        return Finding(kind, level, f"Column {self.column.name!r}: {text}", column=self.column.name)
+
+    def findings(self, kind: str, faulty: np.ndarray, describe: Callable[[np.ndarray], str]) -> Iterator[Finding]:
+        """A warning for each source with faulty rows."""
+        affected = list(by_source(self.logs, np.flatnonzero(faulty)))
+        for source, rows in affected[:_MOST_FILES]:
+            numbers, word = _as_in_file(self.logs, source, rows)
+            text = f"{source.name}, {self}, {name_rows(numbers, word)}: {describe(rows)}"
+            yield Finding(kind, "warning", text, source.name, self.column.name, int(numbers[0]), len(rows))
+        if len(affected) > _MOST_FILES:
+            yield self.finding(kind, "warning", f"{kind} in {len(affected) - _MOST_FILES:,} more files.")
 
 
-def name_rows(rows: np.ndarray) -> str:
-    more = f" and {len(rows) - _SHOWN_ROWS:,} more" if len(rows) > _SHOWN_ROWS else ""
-    return f"row{'s' * (len(rows) > 1)} {', '.join(map(str, rows[:_SHOWN_ROWS]))}{more}"
+def by_source(logs: Logs, rows: np.ndarray) -> Iterator[tuple[Source, np.ndarray]]:
+    pieces = np.split(rows, np.searchsorted(rows, [source.end for source in logs.sources[:-1]]))
+    return ((source, piece) for source, piece in zip(logs.sources, pieces, strict=True) if len(piece))
 
 
-def column_places(task: Task, source: str, name: str) -> list[ColumnPlace]:
-    return [ColumnPlace(source, name, position, column) for position, column in enumerate(task.columns[name])]
+def locate(logs: Logs, rows: np.ndarray) -> str:
+    source, rows = next(by_source(logs, rows))
+    return f"{source.name}, {name_rows(*_as_in_file(logs, source, rows))}"
 
 
-def check_cells(task: Task, source: str, name: str, array: np.ndarray, *, logged: bool) -> None:
-    """Gaps and spikes are reported only where they were `logged`, not again in what is computed from them."""
-    for place in column_places(task, source, name):
-        cells = array[:, place.position].astype(np.float64)
+def _as_in_file(logs: Logs, source: Source, rows: np.ndarray) -> tuple[np.ndarray, str]:
+    if logs.lines is None or logs.lines[source.begin] < 0:
+        return rows - source.begin, "row"
+    return logs.lines[rows], "line"
+
+
+def column_places(task: Task, logs: Logs, name: str) -> list[ColumnPlace]:
+    return [ColumnPlace(logs, name, position, column) for position, column in enumerate(task.columns[name])]
+
+
+def check_cells(task: Task, logs: Logs, name: str) -> None:
+    for place in column_places(task, logs, name):
+        cells = place.cells.astype(np.float64)
         _check_magnitude(cells, place)
         if place.column.kind == "category":
             _check_category(cells, place)
         else:
             _check_bounds(cells, place)
-        if logged:
-            _check_gaps(cells, place)
-            _check_spikes(cells, place)
 
 
 def check_whole(task: Task, logs: Logs) -> None:
     """The checks that need all sources together."""
     for name in (name for name in (*task.states, *task.externals) if name in logs.values):
-        for place in column_places(task, ", ".join(source.name for source in logs.sources), name):
-            if np.isnan(logs.values[name][:, place.position]).all():
-                raise ReviveError(f"{place}: every cell is missing. Fill the column, or remove it from the task.")
+        for place in column_places(task, logs, name):
+            if np.isnan(place.cells).all():
+                files = ", ".join(source.name for source in logs.sources[:5])
+                raise ReviveError(
+                    f"{files}, {place}: every cell is missing. Fill the column, or remove it from the task."
+                )
     gridded = [name for name in logs.values if any(column.kind == "discrete" for column in task.columns[name])]
     scaling = fit_scaling(task, logs) if gridded else {}
     for name in (name for name in gridded if task.base(name) == name):
         for slot in (slot for slot in scaling[name].slots if slot.column.kind == "discrete"):
-            for source in logs.sources:
-                cells = logs.values[name][source.begin : source.end, slot.position].astype(np.float64)
-                _check_grid(cells, slot, ColumnPlace(source.name, name, slot.position, slot.column))
+            place = ColumnPlace(logs, name, slot.position, slot.column)
+            _check_grid(place.cells.astype(np.float64), slot, place)
 
 
 def _check_magnitude(cells: np.ndarray, place: ColumnPlace) -> None:
@@ -97,26 +127,6 @@ def _check_bounds(cells: np.ndarray, place: ColumnPlace) -> None:
                 f"{place.at(beyond)}: {cells[beyond][0]:.7g} is beyond the declared {key} of {bound:.7g}. It is kept, "
                 f"but a learned value never passes its bounds. Change `{key}` if the plant really goes there."
             )
-
-
-def _check_gaps(cells: np.ndarray, place: ColumnPlace) -> None:
-    if (missing := np.isnan(cells)).any():
-        logger.warning(f"{place.at(missing)}: missing (NaN). Such cells are masked, never filled.")
-
-
-def _check_spikes(cells: np.ndarray, place: ColumnPlace) -> None:
-    """One code such as -9999 would squeeze the real signal into a sliver of the normalised range."""
-    column = place.column
-    sample = cells[:: len(cells) // _SPIKE_SAMPLE + 1]
-    if column.kind == "category" or None not in (column.low, column.high) or np.isnan(sample).all():
-        return
-    low, high = np.nanquantile(sample, [0.02, 0.98])
-    reach = _SPIKE_SPREADS * (high - low)
-    if reach > 0 and (spikes := (cells < low - reach) | (cells > high + reach)).any():
-        logger.warning(
-            f"{place.at(spikes)}: {cells[spikes][0]:.7g} is far from the usual {low:.7g} to {high:.7g}. "
-            "If it marks a failed reading, store NaN. If it is real, declare the column's `min` and `max`."
-        )
 
 
 def _check_grid(cells: np.ndarray, slot: Slot, place: ColumnPlace) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from loguru import logger
 
-from revive.data.cell_checks import check_cells, column_places, name_rows
+from revive.data.cell_checks import check_cells, column_places, locate
 from revive.data.logs import Logs
 from revive.errors import ReviveError
 from revive.task.graph import Node, Task
@@ -95,8 +95,8 @@ class Derivation:
             self._check_continuity(node.name, computed_by=self._formula(node))
 
     def _store(self, name: str, array: np.ndarray) -> None:
-        check_cells(self.task, self.source, name, array, logged=False)
         self.values[name] = array
+        check_cells(self.task, self.logs, name)
 
     def _has(self, name: str) -> bool:
         stack = self.task.stacks.get(self.task.base(name))
@@ -130,7 +130,7 @@ class Derivation:
             result[complete] = _call_expert(expert, node.name, data, (int(complete.sum()), result.shape[1]))
         if (faulty := complete & ~np.isfinite(result).all(axis=1)).any():
             raise ReviveError(
-                f"{self.source}, {name_rows(first_row + np.flatnonzero(faulty))}: {expert.where} gave NaN or infinity "
+                f"{locate(self.logs, first_row + np.flatnonzero(faulty))}: {expert.where} gave NaN or infinity "
                 f"for {node.name!r}, though no input is missing. Make it return a finite number there."
             )
         return result
@@ -139,7 +139,7 @@ class Derivation:
         return " + ".join(node.inputs) if node.kind == "sum" else self.experts[node.name].where
 
     def _check_agreement(self, node: Node, computed: np.ndarray) -> None:
-        for place in column_places(self.task, self.source, node.name):
+        for place in column_places(self.task, self.logs, node.name):
             logged, expected = self.values[node.name][:, place.position], computed[:, place.position]
             if (apart := np.abs(logged - expected) > _TOLERANCE + _rounding(logged)).any():
                 self._complain(
@@ -151,7 +151,7 @@ class Derivation:
         state = self.transitions[name]
         inside = np.ones(self.logs.rows, bool)
         inside[self.logs.ends - 1] = False
-        for place in column_places(self.task, self.source, name):
+        for place in column_places(self.task, self.logs, name):
             reached = self.values[name][:, place.position]
             following = np.roll(self.values[state][:, place.position], -1)
             tolerance = _TOLERANCE * np.abs(following) + _rounding(following) + (_TOLERANCE if computed_by else 0)

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from revive.data.findings import Finding
 from revive.task.graph import Stack
 
 _BLOCK_ROWS = 65_536
@@ -13,11 +14,13 @@ _BLOCK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Source:
-    """The rows, from `begin` up to but not including `end`, that one file gave."""
+    """The rows, from `begin` up to but not including `end`, that one file gave. A trajectory may run on."""
 
     name: str
     begin: int
     end: int
+    digest: str = ""
+    """For a table, a hash of what it holds by itself, whichever files it was joined to."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +32,16 @@ class Logs:
     terminal: np.ndarray
     """Whether `done` ended each trajectory, as against its being cut off, bool [K]."""
     sources: tuple[Source, ...]
+    period: float | None = None
+    """Seconds from one row to the next, if known."""
+    stamps: np.ndarray | None = None
+    """Each row's time in seconds, float64 [N]. NaN in the rows of a source that has none."""
+    dated: bool = False
+    """Whether the stamps count from 1970-01-01, and so are dates."""
+    lines: np.ndarray | None = None
+    """Each row's line in its table, int32 [N]. 0 for a masked row in a gap, and -1 for a row that is no table's."""
+    findings: tuple[Finding, ...] = ()
+    """What reading left out or masked."""
 
     @property
     def rows(self) -> int:
@@ -37,6 +50,30 @@ class Logs:
     @property
     def begins(self) -> np.ndarray:
         return np.concatenate([[0], self.ends[:-1]]).astype(np.int64)
+
+    @property
+    def logged(self) -> np.ndarray:
+        """False for the masked rows that stand in a gap, bool [N]."""
+        return np.ones(self.rows, bool) if self.lines is None else self.lines != 0
+
+    def of(self, source: Source) -> "Logs":
+        """One source's rows, as views. A trajectory that runs on into the next source is cut off."""
+        rows = slice(source.begin, source.end)
+        ends = np.append(self.ends[(self.ends > source.begin) & (self.ends < source.end)], source.end)
+        return replace(
+            self,
+            values={name: array[rows] for name, array in self.values.items()},
+            ends=ends - source.begin,
+            terminal=np.isin(ends, self.ends[self.terminal]),
+            sources=(replace(source, begin=0, end=source.end - source.begin),),
+            stamps=None if self.stamps is None else self.stamps[rows],
+            lines=None if self.lines is None else self.lines[rows],
+            findings=tuple(finding for finding in self.findings if finding.file == source.name),
+        )
+
+    def fingerprint_of(self, source: Source) -> str:
+        """The same for the same file, whichever others were read with it."""
+        return source.digest or self.of(source).fingerprint()
 
     def blocks(self) -> list[slice]:
         """All rows in pieces, so that working copies stay small."""
@@ -78,11 +115,23 @@ def concatenate(parts: Sequence[Logs]) -> Logs:
         ends=np.concatenate([part.ends + offset for part, offset in placed]),
         terminal=np.concatenate([part.terminal for part in parts]),
         sources=tuple(
-            Source(source.name, source.begin + offset, source.end + offset)
+            replace(source, begin=source.begin + offset, end=source.end + offset)
             for part, offset in placed
             for source in part.sources
         ),
+        period=next((part.period for part in parts if part.period), None),
+        stamps=_by_row(parts, [part.stamps for part in parts], np.float64(np.nan)),
+        dated=any(part.dated for part in parts),
+        lines=_by_row(parts, [part.lines for part in parts], np.int32(-1)),
+        findings=tuple(finding for part in parts for finding in part.findings),
     )
+
+
+def _by_row(parts: Sequence[Logs], arrays: Sequence[np.ndarray | None], blank: np.generic) -> np.ndarray | None:
+    if all(array is None for array in arrays):
+        return None
+    pairs = zip(parts, arrays, strict=True)
+    return np.concatenate([np.full(part.rows, blank) if array is None else array for part, array in pairs])
 
 
 def _or_missing(part: Logs, name: str, width: int) -> np.ndarray:

@@ -36,7 +36,7 @@ def read_logs(
     wanted = wanted_arrays(task)
     parts = [_complete(task, _load(name, source, wanted), experts, strict) for name, source in _named(sources)]
     _warn_of_partial_variables(parts)
-    logs = concatenate(parts)
+    logs = replace(concatenate(parts), period=task.period)
     check_whole(task, logs)
     return logs
 
@@ -88,8 +88,8 @@ def _load(name: str, source: Path | Mapping[str, Any], wanted: Sequence[str]) ->
 
 def _complete(task: Task, recording: Recording, experts: Mapping[str, Expert], strict: bool) -> Logs:
     supplied = supplied_logs(task, recording)
-    for name, array in supplied.values.items():
-        check_cells(task, recording.name, name, array, logged=True)
+    for name in supplied.values:
+        check_cells(task, supplied, name)
     supplied = _ended_by_function(task, supplied, experts)
     logs = Derivation(task, supplied, experts, strict).complete()
     if "done" in logs.values:

@@ -4,8 +4,9 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any, cast, get_args
 
-from revive.task.columns import Column, ColumnKind
+from revive.task.columns import ClockKind, Column, ColumnKind
 from revive.task.graph import Node, Stack
+from revive.task.names import folded, short_names
 from revive.task.place import Place, near_miss
 
 MAX_GRID = 2**24  # float32 cannot tell more values apart
@@ -14,13 +15,14 @@ MAX_STACK_COLUMNS = 100_000
 Columns = dict[str, tuple[Column, ...]]
 
 _EXAMPLE = "- level: {dim: state, type: continuous}"
-_KEYS = ("dim", "type", "min", "max", "num", "values", "fit")
+_KEYS = ("dim", "type", "min", "max", "num", "values", "fit", "short", "clock")
 _UNUSED_KEYS = {"continuous": ("num", "values"), "discrete": ("values",), "category": ("min", "max", "num")}
 
 
 def parse_columns(section: Any, place: Place) -> Columns:
     """The declared columns of each variable, in file order."""
     columns: dict[str, list[Column]] = {}
+    chosen: dict[str, list[str]] = {}
     for number, entry in enumerate(place.sequence(section, _EXAMPLE), start=1):
         if not isinstance(entry, dict) or len(entry) != 1:
             wanted = f"one dash and one name, with its keys indented below it or as in `{_EXAMPLE}`"
@@ -29,8 +31,25 @@ def parse_columns(section: Any, place: Place) -> Columns:
         here = place / f"{name} (entry {number})"
         keys = here.mapping(keys, "{dim: state, type: continuous}")
         column = _parse_column(name, keys, here)
-        columns.setdefault((here / "dim").name(keys["dim"]), []).append(column)
-    return {variable: tuple(entries) for variable, entries in columns.items()}
+        variable = (here / "dim").name(keys["dim"])
+        columns.setdefault(variable, []).append(column)
+        chosen.setdefault(variable, []).append(_chosen_short(keys.get("short"), chosen[variable], here / "short"))
+    return {variable: _with_shorts(entries, chosen[variable]) for variable, entries in columns.items()}
+
+
+def _chosen_short(value: Any, taken: list[str], place: Place) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, str) or not value.isidentifier():
+        raise place.expected("a name of letters, digits and underscores, such as `tank_top`", value)
+    if value in taken:
+        raise place.error(f"another column is called {value!r} already. Choose another short name.")
+    return value
+
+
+def _with_shorts(columns: list[Column], chosen: list[str]) -> tuple[Column, ...]:
+    made = iter(short_names([column.name for column, short in zip(columns, chosen, strict=True) if not short], chosen))
+    return tuple(replace(column, short=short or next(made)) for column, short in zip(columns, chosen, strict=True))
 
 
 def _parse_column(name: str, keys: dict[str, Any], place: Place) -> Column:
@@ -39,9 +58,14 @@ def _parse_column(name: str, keys: dict[str, Any], place: Place) -> Column:
     _require(keys, "type", "continuous, discrete or category", place)
     kind = cast(ColumnKind, (place / "type").choice(keys["type"], get_args(ColumnKind), "a column type"))
     column = Column(name, kind, fit=(place / "fit").flag(keys.get("fit", True)))
+    if keys.get("clock") is not None:
+        clock = (place / "clock").choice(keys["clock"], get_args(ClockKind), "a form of the time of day")
+        column = replace(column, clock=cast(ClockKind, clock))
     if kind == "category":
-        _require(keys, "values", "the list of numbers that the category allows", place)
-        column = replace(column, values=_category_values(keys["values"], place / "values"))
+        _require(keys, "values", "the list of numbers or words that the category allows", place)
+        labels = _category_labels(keys["values"], place / "values")
+        values = tuple(map(float, range(len(labels)))) or _category_values(keys["values"], place / "values")
+        column = replace(column, values=values, labels=labels)
     else:
         low, high = (None if keys.get(key) is None else (place / key).number(keys[key]) for key in ("min", "max"))
         if low is not None and high is not None and low > high:
@@ -71,6 +95,25 @@ def _require(keys: dict[str, Any], key: str, meaning: str, place: Place) -> None
         raise place.error(f"`{key}` is missing. Add it: {meaning}.")
 
 
+def _category_labels(value: Any, place: Place) -> tuple[str, ...]:
+    """Empty for a category of numbers."""
+    items = place.sequence(value, "[0, 1, 2]")
+    if not any(isinstance(item, bool) or (isinstance(item, str) and not _is_number(item)) for item in items):
+        return ()
+    labels = tuple(str(item) if isinstance(item, bool | float) else place.name(item) for item in items)
+    if len(set(map(folded, labels))) < len(labels):
+        raise place.expected("a list of states, each given once", value)
+    return labels
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
 def _category_values(value: Any, place: Place) -> tuple[float, ...]:
     values = tuple(place.number(item) for item in place.sequence(value, "[0, 1, 2]"))
     if not values or len(set(values)) < len(values):
@@ -97,7 +140,9 @@ def complete_columns(
         elif name in stacks:
             columns[name] = _stack_columns(stacks[name], columns[origins[name]], place)
         elif name.startswith("delta_"):
-            columns[name] = tuple(Column(of.name, "continuous", fit=of.fit) for of in columns[origins[name]])
+            columns[name] = tuple(
+                Column(of.name, "continuous", fit=of.fit, short=of.short) for of in columns[origins[name]]
+            )
         else:
             columns[name] = columns[origins[name]]
     _check_unused(declared, columns, place)
@@ -120,7 +165,12 @@ def _stack_columns(stack: Stack, frame: tuple[Column, ...], place: Place) -> tup
     if stack.frames * len(frame) > MAX_STACK_COLUMNS:
         raise place.error(f"{stack.name!r} would pass the limit of {MAX_STACK_COLUMNS:,} columns. Lower its `ts`.")
     return tuple(
-        replace(column, name=f"{column.name}[t{-age or ''}]", fit=column.fit and age == stack.delay)
+        replace(
+            column,
+            name=f"{column.name}[t{-age or ''}]",
+            short=f"{column.short}_{age}_ago",
+            fit=column.fit and age == stack.delay,
+        )
         for age in reversed(range(stack.delay, stack.delay + stack.frames))
         for column in frame
     )

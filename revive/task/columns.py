@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from revive.task.names import shorten
+
 ColumnKind = Literal["continuous", "discrete", "category"]
+ClockKind = Literal["sine", "cosine", "hour"]
 
 
 @dataclass(frozen=True)
@@ -19,3 +22,16 @@ class Column:
     """The numbers that a category allows, in one-hot order."""
     fit: bool = True
     """False hides the column from the matchers."""
+    short: str = ""
+    """An identifier for flags, rewards and controllers. By default it is made from the name."""
+    labels: tuple[str, ...] = ()
+    """A category's text states, such as OFF and ON. Each stands for its place in this list."""
+    clock: ClockKind | None = None
+    """Set for a column that is computed from a table's time of day."""
+
+    def __post_init__(self) -> None:
+        if not self.short:
+            object.__setattr__(self, "short", shorten(self.name))
+
+    def show(self, value: float) -> str:
+        return self.labels[int(value)] if self.labels else f"{value:.7g}"

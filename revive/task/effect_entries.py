@@ -33,8 +33,9 @@ def _labels(task: Task, declared: Collection[str]) -> _Labels:
     for variable, columns in task.columns.items():
         is_own = variable in declared and task.base(variable) == variable and variable not in task.stacks
         for index, column in enumerate(columns):
-            for label in [f"{variable}.{column.name}", *([column.name] if is_own else [])]:
-                labels.setdefault(" ".join(label.split()), []).append((variable, index))
+            for name in dict.fromkeys([" ".join(column.name.split()), column.short]):
+                for label in [f"{variable}.{name}", *([name] if is_own else [])]:
+                    labels.setdefault(label, []).append((variable, index))
     return labels
 
 

@@ -1,10 +1,14 @@
 """A task as the rest of the package sees it: checked, complete and in run order."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from revive.errors import ReviveError, suggest
 from revive.task.columns import Column
+from revive.task.layout import Layout
+from revive.task.names import folded
 
 NodeKind = Literal["network", "function", "sum", "shift"]
 
@@ -78,6 +82,50 @@ class Task:
     document: dict[str, Any]
     """The task file's content, fit for JSON. `parse_task` rebuilds this task from it."""
     path: Path
+    data: Layout = field(default_factory=Layout)
+
+    @property
+    def period(self) -> float | None:
+        """Seconds from one step to the next, if the task file says."""
+        return self.data.period
+
+    @property
+    def own(self) -> tuple[str, ...]:
+        """The variables whose columns are their own, and not those of a state or of a stack's source."""
+        changes = {f"delta_{self.base(name)}" for name, node in self.nodes.items() if node.kind == "sum"}
+        return tuple(name for name in self.columns if self.base(name) == name and name not in {*self.stacks, *changes})
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        """The nodes that other nodes read within a step, and any external that is called `action`."""
+        read = {name for node in self.nodes.values() for name in node.inputs}
+        read |= {stack.source for stack in self.stacks.values()}
+        late = {name for name, node in self.nodes.items() if any(self.base(each) != each for each in node.inputs)}
+        chosen = (read & self.nodes.keys()) - late | {name for name in self.externals if name.startswith("action")}
+        return tuple(name for name in self.own if name in chosen)
+
+    def find(self, name: str, among: Collection[str] | None = None) -> tuple[str, int]:
+        """The variable and position of a column, from its short or full name, or from `variable.name`.
+
+        A bare name means a state itself, never its `next_` node. `among` limits the search to some variables.
+        """
+        own = self.own
+        variables = [each for each in self.columns if among is None or each in among]
+        places = [(variable, at) for variable in variables for at in range(len(self.columns[variable]))]
+        for spell in (str, folded):
+            found = [place for place in places if spell(name) in map(spell, self._spellings(*place))]
+            found = [place for place in found if place[0] in own] or found
+            if len(found) == 1:
+                return found[0]
+            if found:
+                choices = " or ".join(f"{variable}.{self.columns[variable][at].short}" for variable, at in found)
+                raise ReviveError(f"Several columns are called {name!r}. Write {choices}.")
+        shorts = [self.columns[variable][at].short for variable, at in places if among or variable in own]
+        raise ReviveError(f"No column is called {name!r}. {suggest(name, dict.fromkeys(shorts))}")
+
+    def _spellings(self, variable: str, position: int) -> list[str]:
+        column = self.columns[variable][position]
+        return [prefix + name for prefix in ("", f"{variable}.") for name in (column.short, column.name)]
 
     def base(self, name: str) -> str:
         """The variable whose columns and scaling `name` shares: `x` for a transition `next_x`, else itself."""

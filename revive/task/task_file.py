@@ -5,17 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from revive.errors import suggest
+from revive.errors import ReviveError, suggest
 from revive.task.column_entries import complete_columns, parse_columns
 from revive.task.effect_entries import parse_effects
 from revive.task.graph import Node, Stack, Task
+from revive.task.layout import Marker, parse_layout
 from revive.task.node_entries import NETWORK_KEYS, parse_experts, parse_frames, parse_node_settings, parse_options
 from revive.task.place import Place
 from revive.task.wiring import Inputs, all_inputs, find_stacks, find_states, node_kind, parse_graph, run_order
 from revive.task.yaml_file import read_yaml
 
 _UNSUPPORTED = ("custom_nodes", "tunable")
-_SECTIONS = ("graph", "columns", "nodes", "expert_functions", "metric_nodes", "effects", *_UNSUPPORTED)
+_SECTIONS = ("graph", "columns", "nodes", "expert_functions", "metric_nodes", "effects", "data", *_UNSUPPORTED)
 
 
 def read_task(path: str | Path) -> Task:
@@ -50,8 +51,32 @@ def parse_task(document: Any, path: str | Path) -> Task:
         effects=(),
         document=document,
         path=Path(path),
+        data=parse_layout(metadata.get("data"), place / "data"),
     )
+    task = _with_markers_placed(task, place / "data" / "missing")
+    _check_clocks(task, place / "columns")
     return replace(task, effects=parse_effects(metadata.get("effects"), task, declared, place / "effects"))
+
+
+def _with_markers_placed(task: Task, place: Place) -> Task:
+    """Markers go under their columns' full names, however the file spells those."""
+    missing: dict[str, tuple[Marker, ...]] = {}
+    for name, markers in task.data.missing.items():
+        if name != "*":
+            try:
+                variable, position = task.find(name)
+            except ReviveError as error:
+                raise place.error(str(error)) from None
+            name = task.columns[variable][position].name
+        missing[name] = missing.get(name, ()) + markers
+    return replace(task, data=replace(task.data, missing=missing))
+
+
+def _check_clocks(task: Task, place: Place) -> None:
+    for variable in task.own:
+        for column in task.columns[variable]:
+            if column.clock and (variable not in task.externals or not task.data.dialect.time):
+                raise (place / column.name).error("`clock` is for an external, and needs `time` in the `data` section.")
 
 
 def _metadata(document: Any, place: Place) -> dict[str, Any]:

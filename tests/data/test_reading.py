@@ -5,6 +5,7 @@ import pytest
 from data_plants import NUMBER, column, make_task, ramp, warnings_logged
 from numpy.testing import assert_array_equal
 
+from revive.data.audit import audit
 from revive.data.logs import Source
 from revive.data.reading import read_logs
 from revive.errors import ReviveError
@@ -150,6 +151,7 @@ def test_done_is_terminal_and_a_log_that_stops_is_not():
 def test_gaps_are_reported_once_and_never_filled(gaps):
     with warnings_logged() as warnings:
         logs = read(ramp(x=gaps))
+        audit(make_task(), logs).warn()
     assert_array_equal(logs.values["x"], column(1, nan, 3, nan, 12))
     assert_array_equal(logs.values["next_x"], column(nan, 3, nan, 12, nan))
     (warning,) = warnings
@@ -184,7 +186,7 @@ def test_a_code_for_a_failed_reading_is_pointed_out():
     x = np.linspace(15, 25, 200)
     x[70] = -9999
     with warnings_logged() as warnings:
-        read({"x": x, "u": np.arange(200) == 3, "index": [200]})
+        audit(make_task(), read({"x": x, "u": np.arange(200) % 7, "index": [200]})).warn()
     (warning,) = warnings
     assert "row 70: -9999" in warning
 

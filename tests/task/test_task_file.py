@@ -117,7 +117,7 @@ def test_the_boiler_is_understood(tmp_path, warnings):
         ("min: 5", "min=5", "needs a colon and a space"),
         ("fit: no", "fit: maybe", "fit: expected true or false"),
         ("[0, 2, 7]", "[0, 2, 2.0]", "each given once"),
-        ("[0, 2, 7]", "[off, on]", "values: expected a finite number"),
+        ("[0, 2, 7]", "[off, OFF]", "values: expected a list of states"),
         ("    bill: {node_f", "    bil: {node_f", "Did you mean 'bill'"),
         ("node_function", "function", "Did you mean 'node_function'"),
         *[("tariff.gas_bill", bad, "expected `file.function`") for bad in ("tariff", "tariff.py", "a.b.c", "sub/a.f")],

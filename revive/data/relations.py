@@ -1,0 +1,99 @@
+"""How columns depend on each other: copies, feedback and delays. All of it works on a bounded sample of rows."""
+
+import numpy as np
+
+SAME = 0.99999
+COPY = 0.99
+
+_MOST_ROWS = 20_000
+_MOST_CELLS = 2_000_000
+_FEWEST_ROWS = 30
+_BINS = 32
+_SIGNIFICANT = 5.0  # standard errors; generous, since residuals of neighbouring rows are seldom independent
+
+
+def sample_rows(rows: int, width: int) -> np.ndarray:
+    """Rising rows. They are drawn at random, because a stride could fall in step with a cycle of the plant."""
+    count = min(_MOST_ROWS, max(_MOST_CELLS // max(width, 1), 500))
+    return np.arange(rows) if rows <= count else np.unique(np.random.default_rng(0).integers(rows, size=count))
+
+
+def standardised(table: np.ndarray) -> np.ndarray:
+    """[N, W] with zero mean and unit spread. Missing cells and flat columns become zero."""
+    known = ~np.isnan(table)
+    count = np.maximum(known.sum(0), 1)
+    centred = np.where(known, table - np.nansum(table, 0, np.float64) / count, 0.0)
+    spread = np.sqrt(np.square(centred).sum(0) / count)
+    moves = np.fmax.reduce(table, 0, initial=-np.inf) > np.fmin.reduce(table, 0, initial=np.inf)
+    return centred * np.divide(1, spread, out=np.zeros_like(spread), where=moves)
+
+
+def correlations(table: np.ndarray) -> np.ndarray:
+    """[W, W], each over the rows where both columns are present."""
+    known, values = (~np.isnan(table)).astype(np.float64), standardised(table)
+    count = np.maximum(known.T @ known, 1)
+    mean = values.T @ known / count
+    variance = np.square(values).T @ known / count - np.square(mean)
+    usable = (count >= _FEWEST_ROWS) & (variance > 1e-9) & (variance.T > 1e-9)
+    scale = np.sqrt(np.where(usable, variance * variance.T, np.inf))
+    return (values.T @ values / count - mean * mean.T) / scale
+
+
+def explained_by(cause: np.ndarray, effect: np.ndarray) -> float:
+    """The share of the effect's variance that a straight line or a staircase in the cause accounts for."""
+    both = ~np.isnan(cause) & ~np.isnan(effect)
+    cause, effect = standardised(np.stack([cause[both], effect[both]], 1)).T
+    if len(cause) < _FEWEST_ROWS or not effect.any():
+        return 0.0
+    ordered = effect[np.argsort(cause)]
+    levels = np.sort(cause)
+    # One switch, at the best threshold.
+    below = np.arange(1, len(cause))
+    switch = (np.square(ordered.cumsum()[:-1]) / (below * below[::-1]))[np.diff(levels) > 0].max(initial=0)
+    edges = np.unique(levels[np.linspace(0, len(levels) - 1, min(_BINS, len(levels) // 10)).astype(int)])
+    bins = np.searchsorted(edges, cause)
+    stairs = (np.square(np.bincount(bins, effect)) / np.maximum(np.bincount(bins), 1)).sum() / len(cause)
+    return float(max(np.mean(cause * effect) ** 2, switch, stairs))
+
+
+def copies(action: np.ndarray, column: np.ndarray) -> bool:
+    """Whether the column only restates the action: in other units, or as a lamp that is on while the action is."""
+    pair = np.stack([action, column], 1)
+    if abs(correlations(pair)[0, 1]) > SAME:
+        return True
+    # A continuous reading that follows the action closely may be a fast state, or the input of its controller.
+    return len(np.unique(column[~np.isnan(column)])) <= 2 and explained_by(action, column) > COPY
+
+
+def determined_share(action: np.ndarray, causes: np.ndarray) -> float:
+    """How much of the action's variance follows from one of the causes, [N, W], or from their best linear mix."""
+    known = ~np.isnan(action)
+    action, causes = action[known], causes[known]
+    if not causes.shape[1] or len(action) < 10 * causes.shape[1]:
+        return 0.0
+    filled = standardised(causes)
+    mix = filled @ _fit(filled, action - action.mean())
+    return max(explained_by(cause, action) for cause in [mix, *causes.T])
+
+
+def delays(changes: np.ndarray, baseline: np.ndarray, earlier: np.ndarray) -> list[tuple[int, int] | None]:
+    """For each state, the age of the action that best explains its change, and the sign. None if none does.
+
+    `changes` is [N, S]. `baseline`, [N, W], is accounted for first. `earlier`, [N, L], is the action at each age.
+    """
+    freedom = len(changes) - baseline.shape[1]
+    if freedom < _FEWEST_ROWS:
+        return [None] * changes.shape[1]
+    baseline, both = standardised(baseline), standardised(np.concatenate([changes, earlier], 1))
+    left = both - baseline @ _fit(baseline, both)
+    norms = np.linalg.norm(left, axis=0)
+    left /= np.where(norms > 1e-4 * np.sqrt(len(left)), norms, np.inf)
+    partial = left[:, : changes.shape[1]].T @ left[:, changes.shape[1] :]
+    return [
+        (int(age), int(np.sign(row[age]))) if abs(row[age]) * np.sqrt(freedom) > _SIGNIFICANT else None
+        for row, age in zip(partial, np.abs(partial).argmax(1), strict=True)
+    ]
+
+
+def _fit(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return np.linalg.solve(inputs.T @ inputs + 1e-9 * len(inputs) * np.eye(inputs.shape[1]), inputs.T @ targets)

@@ -1,0 +1,32 @@
+"""Lengths of time as text, such as `90s` or `1h30min`."""
+
+import re
+
+_SECONDS = {
+    **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
+    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86_400.0),
+}
+_PART = re.compile(r"\s*([0-9]{1,15}(?:\.[0-9]{1,15})?(?:e-[0-9]{1,2})?|\.[0-9]{1,15})\s*([a-z]+)\s*")
+
+
+def parse_duration(text: str) -> float | None:
+    """Seconds, or None if the text is no duration. Every number needs its unit."""
+    text = text.lower()
+    parts = _PART.findall(text)
+    if not parts or _PART.sub("", text) or any(unit not in _SECONDS for _, unit in parts):
+        return None
+    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+
+
+def format_duration(seconds: float) -> str:
+    """Text that `parse_duration` reads back."""
+    if 0 < seconds < 1:
+        return f"{seconds * 1000:.6g}ms"
+    rest, parts = round(seconds, 4), []
+    for unit in ("d", "h", "min"):
+        count, rest = divmod(rest, _SECONDS[unit])
+        parts += [f"{count:.0f}{unit}"] if count else []
+    return " ".join([*parts, f"{rest:.6g}s"] if rest or not parts else parts)

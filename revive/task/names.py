@@ -1,0 +1,36 @@
+"""How a column's name is matched, and how it is shortened."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+_UNIT = re.compile(r"\[[^\[\]]*\]|\([^()]*\)")
+
+
+def folded(name: object) -> str:
+    """What is left of a name without letter case, spaces, underscores and invisible characters."""
+    text = unicodedata.normalize("NFKC", str(name)).casefold()
+    return "".join(sign for sign in text if not (sign.isspace() or sign == "_" or unicodedata.category(sign) == "Cf"))
+
+
+def shorten(name: str, keep_unit: bool = False) -> str:
+    """A Python identifier: `Flow Temp [°C]` gives `flow_temp`."""
+    text = unicodedata.normalize("NFKD", name if keep_unit else _UNIT.sub(" ", name).strip() or name).lower()
+    letters = "".join(sign for sign in text if not unicodedata.combining(sign))
+    short = "_".join("".join(sign if f"a{sign}".isidentifier() else " " for sign in letters).split())
+    return short if short.isidentifier() else f"column_{short}".rstrip("_")
+
+
+def short_names(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:
+    """One for each name, all different. Units, and then numbers, tell apart those that would clash."""
+    counts, used, shorts = Counter(map(shorten, names)), set(taken), []
+    numbers: Counter[str] = Counter()
+    for name in names:
+        short = stem = shorten(name, keep_unit=counts[shorten(name)] > 1)
+        while short in used:
+            numbers[stem] += 1
+            short = f"{stem}_{numbers[stem] + 1}"
+        used.add(short)
+        shorts.append(short)
+    return shorts
