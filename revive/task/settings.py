@@ -40,7 +40,7 @@ class ModelSettings(Section):
     """Treat the end of a state's logged range as a bound, where rows pile up on it."""
     atoms: bool = True
     """Give zero and the ends of a column's range a probability of their own, where rows pile up on them."""
-    clamp: float = Field(default=3.0, ge=0)
+    clamp: float = Field(default=5.0, ge=0)
     """Rollouts are clamped this many logged ranges outside the logged range."""
 
 
@@ -169,13 +169,13 @@ class ValueSettings(NetworkShape):
 
 
 class AdversarialSettings(Section):
-    rounds: int = Field(default=300, ge=0)
+    rounds: int = Field(default=250, ge=0)
     """Rounds of matcher and generator updates. 0 skips the phase."""
     warm_up: int = Field(default=20, ge=0)
     """Of those rounds, the first ones that train only the matchers. At most half of all rounds are used."""
-    batch: int = Field(default=128, ge=1)
+    batch: int = Field(default=32, ge=1)
     """Windows in a step, for each member."""
-    horizon: int = Field(default=50, ge=1)
+    horizon: int = Field(default=32, ge=1)
     """Steps in a window."""
     generator: Literal["ppo", "svg"] = "ppo"
     """How the graph learns from the reward: a clipped likelihood ratio, or gradients through the rollout."""
@@ -221,13 +221,13 @@ class SelectionSettings(Section):
     """What picks the best weights of the adversarial phase. `balanced` sees both realism and error."""
     horizon: int = Field(default=100, ge=1)
     """Steps in a held-out free run."""
-    quick_every: int = Field(default=10, ge=1)
+    quick_every: int = Field(default=25, ge=1)
     """Rounds between cheap evaluations. The best weights by these challenge the champion at the next full one."""
-    quick_windows: int = Field(default=64, ge=1)
+    quick_windows: int = Field(default=48, ge=1)
     """Windows in a cheap evaluation, for each member."""
     full_every: int = Field(default=50, ge=1)
     """Rounds between full evaluations."""
-    full_windows: int = Field(default=512, ge=1)
+    full_windows: int = Field(default=256, ge=1)
     """Windows in a full evaluation, for each member."""
 
 
