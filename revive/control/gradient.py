@@ -62,4 +62,4 @@ def _nudged(arena: Arena, rows: Rows, nudges: dict[str, Tensor], size: Tensor) -
     # Drawn in a little, so that no nudge crosses a limit on which the logged action sits.
     steps = {name: iter((0.99 * rows.window.held(name) + size * nudge).split(1, 1)) for name, nudge in nudges.items()}
     acting = {name: lambda _, each=each: next(each) for name, each in steps.items()}
-    return arena.play(rows, acting, pick_point).reward.sum(1)  # type: ignore[arg-type]
+    return arena.play(rows, acting, pick_point).reward.sum(1)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import onnxscript.optimizer
 import torch
 from torch import Tensor, nn
 
@@ -131,9 +132,13 @@ def _traced(
             output_names=output_names,
             dynamic_shapes=([{batch_axis: batch} for _ in examples],),
             opset_version=OPSET,
+            optimize=False,  # its fusing of clamps can give two tensors one name, and runtimes optimise on loading
             verbose=False,
         )
     assert program is not None
+    if any(value.shape is None or value.shape.is_static(batch_axis) for value in program.model.graph.inputs):
+        raise torch.onnx.OnnxExporterError("it fixes the batch size, as `len(x)` does. Write `x.shape[0]`.")
+    onnxscript.optimizer.remove_unused_nodes(program.model)
     return program.model_proto
 
 

@@ -51,7 +51,7 @@ class OwnController:
     def _fresh(self) -> tuple[UserFunction, tuple[dict[str, Any], ...]]:
         """A function, and its arguments after the values."""
         if callable(self.source):
-            function = self.source() if inspect.isclass(self.source) else deepcopy(self.source)
+            function: Any = self.source() if inspect.isclass(self.source) else deepcopy(self.source)
             parameters = _parameters(function)
             return as_user_function(function, parameters), ({},) * (len(parameters) - 1)
         path = Path(self.source)
@@ -99,8 +99,8 @@ class OwnController:
         scale = self.simulator.scaling[name]
         for slot in in_raw_order(scale):
             low, high = slot.column.low, slot.column.high
-            if low is not None or high is not None:
-                raw[:, slot.position] = raw[:, slot.position].clip(low, high)
+            limits = -np.inf if low is None else low, np.inf if high is None else high
+            raw[:, slot.position] = raw[:, slot.position].clip(*limits)
         return scale.encode(scale.decode(scale.encode(raw)))
 
 

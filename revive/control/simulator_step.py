@@ -26,9 +26,7 @@ class SimulatorStep(nn.Module):
         self.inputs = tuple(sorted({*task.states, *task.externals, *imposed}))
         self.outputs = tuple(name for name in task.nodes if name not in imposed)
         self._computed = [name for name in simulator.networks if name not in imposed]
-        unknown = Rows(
-            logged.values, {name: torch.zeros_like(mask) for name, mask in logged.known.items()}, logged.valid
-        )
+        unknown = logged.map(torch.zeros_like)
         given = {name: logged.values[name] for name in self.inputs if name not in task.states}
         with torch.no_grad():
             blank, after = simulator.begin(unknown), simulator.step(simulator.begin(logged), given, self.pick)[1]
@@ -42,7 +40,8 @@ class SimulatorStep(nn.Module):
         simulator = self.simulator
         given = self.encode(inputs)
         states = {name: given.pop(name) for name in simulator.task.states}
-        remembered, frames = self._blank if memory is None else self._unpack(memory)
+        blank = inputs[0].new_zeros(inputs[0].shape[0], max(self.memory_width, 1))
+        remembered, frames = self._unpack(blank if memory is None else memory)
         values, after = simulator.step(State(states, self._unused | remembered, frames), given, self.pick)
         packed = [later.movedim(-2, 0).flatten(1).float() for _, later in tensors_of(self._blank, self._kept(after))]
         return self.decode(values), torch.cat([torch.ones_like(inputs[0][:, :1]), *packed], -1)

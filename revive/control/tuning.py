@@ -31,7 +31,7 @@ def tuned_actions(task: Task) -> tuple[str, ...]:
 def only_parameters(task: Task) -> tuple[str, ...]:
     """The tunables that no network reads. The simulator is no less sure of a value that was never logged."""
     learned_from = {name for node in task.networks for name in task.nodes[node].inputs}
-    return tuple(name for name in task.tunable if name not in {*learned_from, *tuned_actions(task)})
+    return tuple(name for name in getattr(task, "tunable", ()) if name not in {*learned_from, *tuned_actions(task)})
 
 
 class Parameters(nn.Module):
@@ -62,7 +62,7 @@ class Parameters(nn.Module):
         shape = (len(rows.valid), 1, rows.batch, -1)
         encoded = {name: torch.from_numpy(self.scales[name].encode(raw)) for name, raw in self.values.items()}
         given = {name: cells.to(rows.valid.device).expand(shape) for name, cells in encoded.items()}
-        return {name: lambda _, cells=cells: cells for name, cells in given.items()}  # type: ignore[misc]
+        return {name: lambda _, cells=cells: cells for name, cells in given.items()}
 
 
 class Tuning(Phase):

@@ -38,6 +38,12 @@ class Estimate(Section):
         return cls(mean=mean, low=mean - reach, high=mean + reach, members=listed)
 
     @property
+    def has_sign(self) -> bool:
+        """Whether the interval and every member lie on one side of zero."""
+        ends = (self.low or 0.0, self.high or 0.0, *self.members)
+        return min(ends) > 0 or max(ends) < 0
+
+    @property
     def interval(self) -> str:
         return "" if self.low is None or self.high is None else f"{figure(self.low)} to {figure(self.high)}"
 
@@ -64,8 +70,10 @@ class Verdict(Section):
     old: Outcome
     gain: Estimate
     logged: Estimate | None
+    bias: Estimate | None
+    """The old controller's simulated return less the logged one."""
     conclusive: bool
-    """Whether the gain's interval and every member agree on its sign."""
+    """Whether the gain has a sure sign, and is at least twice any sure bias."""
     sentences: tuple[str, ...] = ()
 
 
@@ -83,15 +91,18 @@ def judge(arena: Arena, contender: Contender, name: str) -> Trial:
     new, old = (arena.play(rows, each(rows), arena.fixed_noise(1)) for each in (contender, as_logged))
     arena.raise_faults()
     gain = Estimate.of(_returns(new, count) - _returns(old, count))
-    ends = (gain.low or 0.0, gain.high or 0.0, *gain.members)
+    logged, known = _logged(arena, rows, count)
+    bias = Estimate.of(_returns(old, count)[:, known] - logged) if starts.whole and known.any() else None
+    outweighed = bias is not None and bias.has_sign and abs(bias.mean) > abs(gain.mean) / 2
     verdict = Verdict(
         horizon=starts.horizon,
         starts=count,
         new=_outcome(arena, name, new, count),
         old=_outcome(arena, _old_name(arena), old, count),
         gain=gain,
-        logged=_logged(arena, rows, count) if starts.whole else None,
-        conclusive=min(ends) > 0 or max(ends) < 0,
+        logged=None if bias is None else Estimate.of(logged[None]),
+        bias=bias,
+        conclusive=gain.has_sign and not outweighed,
     )
     return Trial(verdict.model_copy(update={"sentences": _sentences(verdict, simulator.task.period)}), new, old)
 
@@ -132,14 +143,14 @@ def _outcome(arena: Arena, name: str, play: Play, count: int) -> Outcome:
     )
 
 
-def _logged(arena: Arena, rows: Rows, count: int) -> Estimate | None:
-    """A row with a gap counts as the average of the others in its window."""
+def _logged(arena: Arena, rows: Rows, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The returns that were logged, and which starts have one. A row with a gap counts as its window's average."""
     window = with_hidden(arena.simulator, rows.map(lambda tensor: tensor[:, :, :count])).window
     complete = window.complete(window.values)
     arena.reward.check(window.values, complete, "logged")
     known = complete[0].sum(0)
     returns = arena.reward(window.values, complete)[0].double().sum(0) * window.valid[0].sum(0) / known
-    return Estimate.of(returns[known > 0][None].cpu().numpy()) if known.any() else None
+    return returns[known > 0].cpu().numpy(), (known > 0).cpu().numpy()
 
 
 def _sentences(verdict: Verdict, period: float | None) -> tuple[str, ...]:
@@ -154,10 +165,10 @@ def _sentences(verdict: Verdict, period: float | None) -> tuple[str, ...]:
         f"with 95% intervals: {new.returns} for {new.name}, and {old.returns} for {old.name}. "
         + (f"From the same starts, the plant really earned {logged}." if logged else "No log is as long as that."),
     ]
-    if logged and gain.mean > 0 and abs(old.returns.mean - logged.mean) > gain.mean / 2:
+    if verdict.bias and verdict.bias.has_sign and abs(verdict.bias.mean) > abs(gain.mean) / 10:
         sentences.append(
-            f"Take care: the simulator misjudges {old.name} by {figure(abs(old.returns.mean - logged.mean))}, "
-            "which is not small beside the gain."
+            f"Take care: the simulator {'over' if verdict.bias.mean > 0 else 'under'}rates {old.name} by "
+            f"{figure(abs(verdict.bias.mean))}, and the gain may be off by as much."
         )
     sentences.append(
         f"In {percent(new.outside_logs)} of steps, {new.name} is where nothing like its state and action was logged, "

@@ -36,7 +36,8 @@ def plot_verdict(arena: Arena, trial: Trial, path: Path) -> None:
     columns = [*list(dict.fromkeys([*watched, *states]))[: _MOST_COLUMNS - len(actions)], *actions]
     across = min(_WINDOWS, verdict.starts)
     with canvas(10, 2.2 + 1.4 * len(columns)) as picture:
-        top, bottom = picture.subfigures(2, 1, height_ratios=[1.8, 0.4 + 1.4 * len(columns)])
+        grid = picture.add_gridspec(2, height_ratios=[1.8, 0.4 + 1.4 * len(columns)])
+        top, bottom = picture.add_subfigure(grid[0]), picture.add_subfigure(grid[1])
         _plot_returns(top.subplots(), verdict)
         panels = bottom.subplots(len(columns), across, sharex=True, sharey="row", squeeze=False)
         for (row, place), axes in np.ndenumerate(panels):

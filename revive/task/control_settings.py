@@ -137,7 +137,7 @@ class ControlSettings(Section):
     policy: NetworkShape = NetworkShape(width=64)
     """The policy's network."""
     imitation: ImitationSettings = ImitationSettings()
-    gradient: SearchSettings = SearchSettings(steps=1000, batch=128, horizon=32, rate=1e-2)
+    gradient: SearchSettings = SearchSettings(steps=700, batch=128, horizon=32, rate=1e-2)
     ppo: PPOSettings = PPOSettings(steps=300, batch=256, horizon=40, rate=2e-3)
     sac: SACSettings = SACSettings(steps=400, batch=64, horizon=20, rate=2e-3)
     tuning: TuningSettings = TuningSettings()

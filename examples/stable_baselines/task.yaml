@@ -1,0 +1,7 @@
+metadata:
+  graph:
+    pump: [tank]
+    next_tank: [tank, pump]
+  columns:
+    - level: {dim: tank, type: continuous, min: 0}          # m
+    - flow:  {dim: pump, type: continuous, min: 0, max: 4}  # l/s

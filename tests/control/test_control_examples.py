@@ -1,0 +1,61 @@
+import json
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+from control_plants import QUICK, SIMULATOR, copied, optimize
+
+import revive
+from revive.api.exporting import export
+from revive.api.simulating import simulate
+from revive.errors import ReviveError
+from revive.run.recorder import FolderRecorder
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(scope="module")
+def oven(tmp_path_factory):
+    """The tuning example's names, its run, and the share of the miss that it left on the true oven."""
+    example, run = runpy.run_path(str(EXAMPLES / "tuned_pid" / "train.py")), tmp_path_factory.mktemp("oven")
+    return example, run, example["main"](run, SIMULATOR, QUICK)
+
+
+def test_stable_baselines_learns_a_controller_that_works_on_the_true_tank(tmp_path):
+    pytest.importorskip("stable_baselines3")
+    assert runpy.run_path(str(EXAMPLES / "stable_baselines" / "train.py"))["main"](tmp_path, SIMULATOR, 1500) < 0.7
+
+
+def test_tuned_gains_are_better_on_the_true_oven_and_get_the_same_verdict(oven):
+    _, run, left = oven
+    verdict, controller = json.loads((run / "policies/1/verdict.json").read_text()), revive.load_policy(run)
+    assert left < 0.6
+    assert verdict["conclusive"]
+    assert verdict["old"]["returns"]["mean"] == pytest.approx(verdict["logged"]["mean"], rel=0.1)
+    kp, ki = controller.parameters["gains"]
+    assert f"kp = {kp:.5g}" in verdict["sentences"][-1]
+    assert controller.infer({"oven": [99], "setpoint": [100], "integral": [2]}) == pytest.approx([40 + kp + 2 * ki])
+
+
+def test_tuned_gains_can_be_replayed_but_not_exported(oven, tmp_path):
+    example, run, _ = oven
+    logs = example["true_oven"]([0.8, 0.02])
+    simulate(run, logs, tmp_path, steps=1, policy=True)
+    header, first, _ = (line.split(",") for line in (tmp_path / "what_if.csv").read_text().splitlines())
+    expected = revive.load_policy(run).infer({name: logs[name][0] for name in ("oven", "setpoint", "integral")})
+    assert float(first[header.index("power")]) == pytest.approx(expected[0], abs=1e-2)
+    with pytest.raises(ReviveError, match="no network to export"):
+        export(run, tmp_path / "policy.onnx")
+
+
+def test_interrupted_tuning_resumes_exactly(oven, tmp_path, monkeypatch):
+    run, show = copied(oven[1], tmp_path), FolderRecorder.progress
+    monkeypatch.setattr(FolderRecorder, "progress", lambda _, phase, step, steps: 1 / (11 - step))
+    with pytest.raises(ZeroDivisionError):
+        optimize(run, score=oven[0]["reward"])
+    monkeypatch.setattr(FolderRecorder, "progress", show)
+    optimize(run, score=oven[0]["reward"], resume=True)
+    losses = [json.loads((run / f"policies/{n}/metrics.jsonl").read_text().splitlines()[-1])["loss"] for n in (1, 2)]
+    assert losses[0] == losses[1]
+    assert np.array_equal(*(revive.load_policy(run, n).parameters["gains"] for n in (1, 2)))

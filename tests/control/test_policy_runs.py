@@ -1,0 +1,211 @@
+import json
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from control_plants import QUICK, STEPS, Tank, copied, optimize, reward, sluggish
+from plants import PLANTS, Notes
+
+import revive
+from revive.control.actions import choose_actions
+from revive.control.reward import read_reward
+from revive.control.verdict import judge
+from revive.errors import ReviveError
+from revive.learn.team import Team
+from revive.run.files import read_tensors
+from revive.run.folder import RunFolder
+from revive.run.host_watch import HostWatch
+from revive.run.policy_learner import PolicyJob, PolicyLearner
+from revive.run.policy_parcel import PolicyWork
+from revive.run.recorder import FolderRecorder
+from revive.run.sample import read_sample
+from revive.task.control_settings import ControlSettings
+from revive.task.settings_file import read_settings
+
+OPTIMISERS = ("gradient", "ppo", "sac")
+TINY = {"imitation.steps": 2, "verdict.horizon": 4, "verdict.rollouts": 8, "sac.updates": 2, "ppo.parts": 1}
+TINY |= {f"{name}.{key}": value for name in OPTIMISERS for key, value in {"steps": 4, "batch": 8, "horizon": 4}.items()}
+REWARD = "from target import LEVEL\n\ndef get_reward(data):\n    return -(data['next_level'] - LEVEL).abs()\n"
+SEEN = {"level": [1.0], "demand": [1.0]}
+
+
+def weights(run, number):
+    return torch.cat(
+        [each.flatten() for each in read_tensors(run / "policies" / str(number) / "weights.safetensors")[0].values()]
+    )
+
+
+def job_for(task, logs, nodes=(), **changes):
+    settings = read_settings(ControlSettings(), QUICK, TINY | changes)
+    return PolicyJob(choose_actions(task, nodes), False, logs, settings, 0)
+
+
+@pytest.fixture
+def reward_file(tmp_path):
+    (tmp_path / "target.py").write_text("LEVEL = 3\n")
+    (tmp_path / "my-reward.py").write_text(REWARD)
+    return tmp_path / "my-reward.py"
+
+
+def test_the_command_stores_a_policy_with_its_verdict_and_touches_nothing_else(
+    run, reward_file, revive_command, pictures
+):
+    optimize(run, TINY)
+    before = {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+    status, printed = revive_command("optimize", run, "--reward", reward_file, "--config", QUICK)
+    assert status == 0
+    assert "the new policy is better than the cloned controller" in printed
+    assert "really logged" in printed
+    assert all(path.read_bytes() == content for path, content in before.items())
+    assert (run / "policies/2/verdict.png").read_bytes().startswith(b"\x89PNG")
+    assert (run / "policies/2/code/target.py").exists()
+    latest, second, first = (revive.load_policy(run, number).infer(SEEN) for number in (None, 2, 1))
+    assert latest == second != first
+
+
+def test_one_seed_covers_a_search(run):
+    for seed in (0, 0, 1):
+        optimize(run, TINY | {"optimiser": "ppo"}, seed=seed)
+    assert torch.equal(weights(run, 1), weights(run, 2))
+    assert not torch.equal(weights(run, 1), weights(run, 3))
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_an_interrupted_search_resumes_exactly_and_is_not_the_default_meanwhile(run, monkeypatch, optimiser):
+    settings = TINY | {"optimiser": optimiser, f"{optimiser}.rate": 0.05}
+    whole, show = optimize(run, settings), FolderRecorder.progress
+
+    def interrupt(recorder, phase, step, steps):
+        if (phase, step) == (optimiser, 3):
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(FolderRecorder, "progress", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        optimize(run, settings)
+    monkeypatch.setattr(FolderRecorder, "progress", show)
+    assert revive.load_policy(run).infer(SEEN) == revive.load_policy(run, 1).infer(SEEN)
+    with pytest.raises(ReviveError, match=r"cannot be resumed: caution was 1\.0 and is now 2\.0"):
+        optimize(run, settings | {"caution": 2}, resume=True)
+    assert optimize(run, settings, resume=True) == whole
+    lines = [
+        [json.loads(line) | {"seconds": 0} for line in (run / f"policies/{n}/metrics.jsonl").read_text().splitlines()]
+        for n in (1, 2)
+    ]
+    assert lines[0] == lines[1]
+
+
+def test_starts_come_from_the_data_that_is_given(run):
+    idle = Tank().logs(lambda level, demand, rng: 0 * level)
+    assert optimize(run, TINY, data=idle)["logged"]["mean"] < optimize(run, TINY)["logged"]["mean"] - 3
+
+
+def test_a_policy_needs_neither_the_simulator_nor_the_place_where_it_was_found(run, tmp_path):
+    optimize(run, TINY)
+    action, moved = revive.load_policy(run).infer(SEEN), copied(run, tmp_path / "elsewhere")
+    (moved / "weights.safetensors").unlink()
+    assert revive.load_policy(moved).infer(SEEN) == action
+    (moved / "policies/1/weights.safetensors").unlink()
+    with pytest.raises(ReviveError, match="missing or damaged"):
+        revive.load_policy(moved)
+    record = run / "policies/1/policy.json"
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
+    with pytest.raises(ReviveError, match=r"format 99.*format 1"):
+        revive.load_policy(run)
+
+
+def test_a_controller_like_the_logged_one_gets_a_verdict_of_no_gain(run):
+    rng = np.random.default_rng(0)
+    verdict = optimize(run, controller=lambda values: sluggish(np.array(values["level"]), None, rng))
+    assert not verdict["conclusive"]
+    assert verdict["sentences"][0].startswith("The gain is within the error")
+    assert not (run / "policies").exists()
+
+
+def test_a_gain_over_a_poor_clone_is_not_called_sure(run):
+    """These logs are of a far better controller than the one that the simulator cloned."""
+    better = Tank().logs(lambda level, demand, rng: 60 + 0 * level)
+    verdict = optimize(run, data=better, controller=lambda values: 50)
+    assert verdict["gain"]["low"] > 0
+    assert not verdict["conclusive"]
+    assert "underrates the cloned controller" in verdict["sentences"][2]
+
+
+def test_your_own_controller_is_judged_like_a_policy(run, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def control(values):\n    return 50 * (3 - 0.7 * values['level'] + 0.3 * values['demand'])"
+    )
+    true = Tank().true_return(lambda level, demand, rng: 50 * (3 - 0.7 * level + 0.3 * demand))
+    verdict = optimize(run, {"verdict.horizon": STEPS}, controller=tmp_path / "mine.py")
+    assert verdict["new"]["returns"]["mean"] == pytest.approx(true, abs=0.3)
+    assert "WORSE" in optimize(run, controller=lambda values: 0)["sentences"][0]
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_workers_without_the_users_files_stay_in_step(run, reward_file, optimiser):
+    folder = RunFolder(run)
+    job = job_for(folder.load().task, read_sample(folder.sample)[0])
+    parcel = pickle.dumps(PolicyWork(folder, job, reward_file, optimiser))
+    reward_file.unlink()
+    barrier, offered = threading.Barrier(2, timeout=60), {}
+
+    def average(rank, tensor):
+        offered[rank] = tensor.clone()
+        barrier.wait()
+        tensor.copy_((offered[0] + offered[1]) / 2)
+        barrier.wait()
+
+    teams = [Team(rank, 2, lambda tensor, rank=rank: average(rank, tensor)) for rank in range(2)]
+    learners, notes = [pickle.loads(parcel)(torch.device("cpu"), team) for team in teams], [Notes(), Notes()]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(PolicyLearner.learn, learners, notes))
+    assert notes[0].lines == notes[1].lines
+    assert notes[0].figures("gradient_norm", optimiser).min() > 0
+    assert all(map(torch.equal, *(learner.model.parameters() for learner in learners)))
+
+
+@pytest.mark.parametrize("optimiser", OPTIMISERS)
+def test_no_step_waits_for_the_host(optimiser):
+    simulator, logs = PLANTS["mixed columns"].learner().simulator, PLANTS["mixed columns"].job().logs
+    limits = [{"column": "u0", "change": 0.1, "off": -0.5, "min": 0}, {"column": "x0", "max": 1}]
+    job = job_for(simulator.task, logs, limits=limits, action_steps=2)
+    learner = PolicyLearner(job, job.arena(simulator, read_reward(lambda data: -data["next_x"].abs())), optimiser)
+    for build in learner.phases:
+        phase, watch = build(), HostWatch(torch.device("cpu"))
+        phase._step()
+        for _ in range(2):
+            watch.run(phase._step)
+        assert watch.fault is None
+
+
+@pytest.mark.parametrize(("number", "name"), list(enumerate(PLANTS)), ids=list(PLANTS))
+def test_every_kind_of_graph_can_be_searched_and_judged(number, name):
+    learner = PLANTS[name].learner()
+    simulator, optimiser = learner.simulator.requires_grad_(False), OPTIMISERS[number % 3]
+    changes = {f"{optimiser}.steps": 1, "imitation.steps": 1, "policy.backbone": "gru" if number % 6 < 2 else "mlp"}
+    job = job_for(simulator.task, learner.context.training.table.logs, ["u"], **changes)
+    search = PolicyLearner(job, job.arena(simulator, read_reward(lambda data: -data["u"][:, 0].square())), optimiser)
+    search.learn(notes := Notes())
+    assert notes.figures("gradient_norm", optimiser).min() > 0
+    verdict = judge(search.arena, search.model.acting, "it").verdict
+    assert np.isfinite([verdict.gain.mean, verdict.new.outside_logs]).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"nodes": "next_level"}, "not a variable that a controller can set"),
+        ({"overrides": {"inputs": [{"node": "valve", "reads": ["next_level"]}]}}, "not known when 'valve' is set"),
+        ({"overrides": {"limits": [{"column": "valev", "max": 3}]}}, "Did you mean 'valve'"),
+        ({"overrides": {"limits": [{"column": "valve", "max": 300}]}}, "the task allows 0 to 100"),
+        ({"overrides": {"limits": [{"column": "valve", "off": 0}]}}, "Give the min or max at which it runs"),
+        ({"overrides": {"limits": [{"column": "level", "change": 1}]}}, "can have only min and max"),
+        ({"overrides": {"optimiser": "tuning"}}, "nothing under `tunable`"),
+        ({"overrides": {"optimiser": "sac", "policy.backbone": "gru"}}, "needs ppo or gradient"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_with_the_cause(tanks, arguments, message):
+    with pytest.raises(ReviveError, match=message):
+        revive.optimize(tanks["continuous"], reward, **arguments)

@@ -1,0 +1,151 @@
+import csv
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from control_plants import Tank, optimize
+
+import revive
+from revive.api.simulating import simulate
+from revive.control.changes import read_schedule
+from revive.control.what_if import Course, WhatIf
+from revive.control.what_if_views import as_csv
+from revive.errors import ReviveError
+from revive.run.folder import RunFolder
+from revive.run.sample import read_sample
+from revive.task.columns import Column
+
+LOGS = Tank().logs()
+COUNTERS = {
+    "global": "calls = 0\ndef control(values):\n    global calls\n    calls += 1\n    return calls",
+    "memory": "def control(values, memory):\n    memory[0] = memory.get(0, 0) + 1\n    return {'valve': memory[0]}",
+}
+
+
+def table(folder):
+    with (folder / "what_if.csv").open(encoding="utf-8-sig", newline="") as file:
+        return {
+            name: np.array([float(cell or "nan") for cell in cells])
+            for name, *cells in zip(*csv.reader(file), strict=True)
+        }
+
+
+@pytest.fixture(scope="module")
+def simulator(tanks):
+    return RunFolder(tanks["continuous"]).load()
+
+
+def test_a_held_valve_gives_the_true_plants_answer_beside_the_log(tanks, tmp_path, revive_command, pictures):
+    np.savez(tmp_path / "logs.npz", **LOGS)
+    stretch = ("--data", tmp_path / "logs.npz", "--from", 43, "--steps", 12, "--out", tmp_path)
+    status, printed = revive_command("simulate", tanks["continuous"], *stretch, "--hold", "valve=100")
+    assert status == 0
+    columns, true = table(tmp_path), [LOGS["level"][43, 0]]
+    for demand in LOGS["demand"][43:55, 0]:
+        true.append(0.7 * true[-1] + 2 - 0.3 * demand)
+    assert columns["row"].tolist() == list(range(43, 56))
+    assert columns["level logged"] == pytest.approx(LOGS["level"][43:56, 0], abs=1e-5)
+    assert columns["level"] == pytest.approx(true, abs=0.1)
+    assert (columns["level low"] < columns["level"])[1:].all()
+    assert (columns["level"] < columns["level high"])[1:].all()
+    assert (columns["valve"][:-1] == 100).all()
+    assert columns["outside the logs"][3:-1].all()
+    assert "never logged together" in printed
+    assert (tmp_path / "what_if.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_with_no_change_the_log_is_replayed_and_nothing_is_marked(tanks, tmp_path):
+    simulate(tanks["continuous"], LOGS, tmp_path, start=20)
+    columns = table(tmp_path)
+    assert columns["level"] == pytest.approx(columns["level logged"], abs=0.15)
+    assert not columns["outside the logs"][:-1].any()
+
+
+def test_a_schedule_holds_each_value_until_the_next(tanks, tmp_path):
+    (tmp_path / "plan.csv").write_text("step,valve,demand\n1,10,\n3,,0.75\n4,80,\n")
+    simulate(tanks["continuous"], LOGS, tmp_path, steps=6, schedule=tmp_path / "plan.csv")
+    columns = table(tmp_path)
+    assert columns["valve"][:-1] == pytest.approx([LOGS["valve"][0, 0], 10, 10, 10, 80, 80])
+    assert columns["demand"][:-1] == pytest.approx([*LOGS["demand"][:3, 0], 0.75, 0.75, 0.75])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "valve\n10\n20.5\n20.5\n",
+        "\ufeffStep;Valve\r\n0;10\r\n1;20,5\r\n",
+        'My plan\n\n"step", "valve",\n0, 1e1,\n\n1, "20.5",\n,,\n',
+        "valve\tstep\n10\t0\n20.5\t1.0\n99\t50\n",
+    ],
+)
+def test_a_schedule_reads_the_same_however_it_was_saved(simulator, tmp_path, text):
+    (tmp_path / "plan.csv").write_text(text, newline="")
+    assert read_schedule(simulator, tmp_path / "plan.csv", 3)["valve", 0].tolist() == [10, 20.5, 20.5]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("step,valv\n0,1", "Did you mean 'valve'"),
+        ("step,level\n0,1", "Only actions and externals"),
+        ("step,valve\n0,20,5", "line 2: '5' is under no column"),
+        ("step;demand\n0;1,234", "decimals or thousands"),
+        ("step,valve\n0,101", "line 2, valve: 101 is beyond"),
+        ("step,valve\n0,nan", "not a number"),
+        ("step,valve\n3,1\n2,1", "rising order"),
+        ("valve\n1\n\n2", "could be a step or nothing"),
+        ("valve,valve\n1,2", "once"),
+        ("", "empty"),
+    ],
+)
+def test_a_doubtful_schedule_is_refused_with_its_place(simulator, tmp_path, text, message):
+    (tmp_path / "plan.csv").write_text(text)
+    with pytest.raises(ReviveError, match=message):
+        read_schedule(simulator, tmp_path / "plan.csv", 3)
+
+
+@pytest.mark.parametrize("kind", [*COUNTERS, "class"])
+def test_each_rollout_has_a_controller_of_its_own(tanks, tmp_path, kind):
+    class Counter:
+        calls = 0
+
+        def __call__(self, values):
+            self.calls += 1
+            return [self.calls]
+
+    (tmp_path / "mine.py").write_text(COUNTERS.get(kind, ""))
+    simulate(
+        tanks["continuous"], LOGS, tmp_path, steps=3, controller=Counter if kind == "class" else tmp_path / "mine.py"
+    )
+    assert table(tmp_path)["valve"][:-1] == pytest.approx([1, 2, 3], abs=1e-4)
+
+
+def test_the_policy_can_take_over(run, tmp_path):
+    optimize(run)
+    simulate(run, LOGS, tmp_path, steps=2, policy=True)
+    first = revive.load_policy(run).infer({name: LOGS[name][0] for name in ("level", "demand")})
+    assert table(tmp_path)["valve"][0] == pytest.approx(first[0], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"start": 15, "steps": 6}, "trajectory ends 5 steps after row 15"),
+        ({"hold": ["valve"]}, "COLUMN=VALUE"),
+        ({"hold": ["valve=1"], "controller": lambda values: 1}, "cannot also be held"),
+        ({"controller": lambda values: None}, "must return 1 finite number"),
+        ({"policy": True}, "no finished policy"),
+    ],
+)
+def test_a_what_if_that_cannot_be_answered_is_refused(tanks, tmp_path, arguments, message):
+    with pytest.raises(ReviveError, match=message):
+        simulate(tanks["continuous"], LOGS, tmp_path / "out", **arguments)
+    assert not (tmp_path / "out").exists()
+
+
+def test_users_text_stays_text_in_a_spreadsheet(tanks):
+    column, cells = Column("mode", "category", values=(0, 1), labels=("=1+1", "a,b")), np.array([0.0, 1.0])
+    result = WhatIf(0, [Course("@x.mode", column, "action", cells, cells, cells, cells)], np.zeros(1, bool), 0.0)
+    logs = replace(read_sample(RunFolder(tanks["continuous"]).sample)[0], stamps=None)
+    header, first, second = csv.reader(as_csv(result, logs).decode("utf-8-sig").splitlines())
+    assert (header[2], first[2], second[2]) == ("'@x.mode", "'=1+1", "a,b")
