@@ -146,7 +146,13 @@ _FIXED_ACTIVATIONS: dict[ActivationName, Callable[[Tensor], Tensor]] = {
 }
 
 
-def build_activation(name: ActivationName, members: int) -> Callable[[Tensor], Tensor]:
+# Their slopes follow from their outputs, so they need not keep their inputs.
+_IN_PLACE: dict[ActivationName, Callable[[Tensor], Tensor]] = {"relu": torch.relu_, "leakyrelu": F.leaky_relu_}
+
+
+def build_activation(name: ActivationName, members: int, may_overwrite: bool = False) -> Callable[[Tensor], Tensor]:
+    if may_overwrite and name in _IN_PLACE:
+        return _IN_PLACE[name]
     return PReLU(members) if name == "prelu" else _FIXED_ACTIVATIONS[name]
 
 

@@ -200,3 +200,15 @@ def test_it_learns_a_product_which_takes_memory_if_it_has_any(name):
         loss = (net(x)[0][..., 0] - target).square().mean((1, 2))
         optimiser.step(loss)
     assert loss.max() < 0.1 * target.var()
+
+
+@pytest.mark.parametrize("name", ["mlp", "res", "transformer"])
+@pytest.mark.parametrize("activation", ["relu", "leakyrelu"])
+def test_rows_taken_in_pieces_give_the_same_answers_and_penalty_gradients(name, activation):
+    net, x, results = build(name, activation=activation, normalization="ln"), noise(M, T, B, 4).requires_grad_(), []
+    for net.piece_rows in (None, 4):
+        y, _ = net(x)
+        (slope,) = torch.autograd.grad(y.sum(), x, create_graph=True)
+        results.append((y, torch.autograd.grad(slope.square().sum() + y.sum(), list(net.parameters()))))
+    assert_close(*results, atol=1e-4, rtol=1e-4)
+    assert build(name, normalization="bn").piece_rows is None

@@ -10,6 +10,9 @@ from revive.task.shapes import NetworkShape
 
 __all__ = ["Backbone", "Inputs", "build_backbone"]
 
+_PIECE_CELLS = 2**19
+_LEAST_PIECE_ROWS = 256  # with fewer, reading the weights again for each piece costs more than it saves
+
 
 def build_backbone(
     shape: NetworkShape,
@@ -21,14 +24,18 @@ def build_backbone(
     bidirectional: bool = False,
 ) -> Backbone:
     """With `zero_output` the network starts out answering zero. `bidirectional` concerns recurrent shapes only."""
+    backbone: Backbone
     match shape.backbone:
         case "mlp":
-            return MLP(shape, members, inputs.width, outputs, generator, zero_output)
+            backbone = MLP(shape, members, inputs.width, outputs, generator, zero_output)
         case "res":
-            return Residual(shape, members, inputs.width, outputs, generator, zero_output)
+            backbone = Residual(shape, members, inputs.width, outputs, generator, zero_output)
         case "transformer" | "ft_transformer":
             tokens = inputs.by_node if shape.backbone == "transformer" else inputs.by_column
-            return Transformer(shape, members, inputs.width, tokens, outputs, generator, zero_output)
+            backbone = Transformer(shape, members, inputs.width, tokens, outputs, generator, zero_output)
         case "gru" | "lstm":
             layer = GRU if shape.backbone == "gru" else LSTM
             return Recurrent(layer, shape, members, inputs.width, outputs, generator, zero_output, bidirectional)
+    if shape.normalization != "bn":  # whose statistics need all rows at once
+        backbone.piece_rows = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // (members * shape.width))
+    return backbone

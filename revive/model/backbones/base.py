@@ -27,7 +27,7 @@ class Dense(nn.Module):
         super().__init__()
         self.linear = Linear(members, inputs, shape.width, generator)
         self.norm = build_norm(shape.normalization, members, shape.width)
-        self.activation = build_activation(shape.activation, members)
+        self.activation = build_activation(shape.activation, members, may_overwrite=True)
 
     def forward(self, rows: Tensor, valid: Tensor | None) -> Tensor:
         rows = self.linear(rows)
@@ -38,6 +38,8 @@ class Backbone(nn.Module):
     recurrent: bool = False
     half_precision: bool = False
     """Hidden matrix products run in bfloat16. The first and last layers, the weights and the state stay float32."""
+    piece_rows: int | None = None
+    """A CPU takes more rows than this in pieces, whose activations stay in its cache from one layer to the next."""
 
     head: Linear
 
@@ -52,7 +54,12 @@ class Backbone(nn.Module):
 
         Steps that `valid`, [M, T, B], marks false leave the state as it is and enter no batch statistics.
         """
-        return self._answer(self._hidden(x.flatten(1, 2), valid), x), None
+        rows = x.flatten(1, 2)
+        if self.piece_rows and x.is_cpu and not torch.compiler.is_compiling() and rows.shape[1] > self.piece_rows:
+            pieces = rows.tensor_split(-(-rows.shape[1] // self.piece_rows), 1)
+            y = torch.cat([self._answer(self._hidden(piece, None), piece) for piece in pieces], 1)
+            return y.unflatten(1, x.shape[1:3]), None
+        return self._answer(self._hidden(rows, valid), x), None
 
     def _hidden(self, rows: Tensor, valid: Tensor | None) -> Tensor:
         """[M, N, I] -> [M, N, width], for a network without memory."""
