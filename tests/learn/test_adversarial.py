@@ -150,6 +150,7 @@ def test_held_out_residuals_set_a_spread_that_the_loss_does_not_train(loss_type)
     )
     node = learner.simulator.networks["next_x"]
     node.head.spread.fill_(7)
+    node.backbone.head.bias.detach()[..., 1] = 0.1 * ("user" not in loss_type)  # as free-run fitting may leave it
     train(learner)
     spread = node.read(draw(learner)).scale.detach().numpy() * learner.simulator.scaling["x"].slots[0].half
     np.testing.assert_allclose(spread, NOISE, rtol=0.25)
