@@ -29,7 +29,7 @@ class Space:
     def read(cls, path: Path, base: Settings) -> "Space":
         place, known = Place(path), flatten(base)
         distributions = {}
-        for name, entry in _entries(place.mapping(read_yaml(path), "transition.width: [64, 128]")):
+        for name, entry in _entries(place.mapping(read_yaml(path), "transition.width: [64, 128]"), known):
             if name not in known:
                 raise place.error(f"there is no setting {name!r}. {suggest(name, known)}")
             if name in distributions:
@@ -71,13 +71,14 @@ class Space:
         return False
 
 
-def _entries(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Names may be nested or dotted. The gate has settings called `low` and `high`, but theirs are no plain numbers."""
+def _entries(tree: Mapping[str, Any], known: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Names may be nested or dotted."""
     for key, value in tree.items():
-        if isinstance(value, dict) and any(isinstance(inner, dict | list) for inner in value.values()):
-            yield from _entries(value, f"{prefix}{key}.")
+        name = f"{prefix}{key}"
+        if isinstance(value, dict) and any(other.startswith(f"{name}.") for other in known):
+            yield from _entries(value, known, f"{name}.")
         else:
-            yield f"{prefix}{key}", value
+            yield name, value
 
 
 def _distribution(place: Place, entry: Any, whole: bool) -> BaseDistribution:

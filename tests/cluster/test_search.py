@@ -1,0 +1,135 @@
+"""The parts of a search that need no Ray."""
+
+import csv
+import math
+from contextlib import nullcontext
+
+import pytest
+import torch
+from optuna.distributions import FloatDistribution, IntDistribution
+from run_plants import Plant, contents, edit
+
+from revive import ReviveError
+from revive.api.searching import search
+from revive.api.training import read_job
+from revive.cluster.space import Space
+from revive.cluster.trial import run_trial
+from revive.run.folder import RunFolder
+from revive.task.settings import Settings
+from revive.task.settings_file import read_settings
+
+
+@pytest.fixture(autouse=True)
+def no_ray(monkeypatch):
+    monkeypatch.setattr("ray.init", lambda **_: pytest.fail("Ray must not start"))
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "space.yaml").write_text(text)
+        return Space.read(tmp_path / "space.yaml", Settings())
+
+    return read
+
+
+def test_a_range_is_whole_where_its_setting_is(read):
+    space = read("cloning: {steps: {low: 10, high: 1e3, log: true}}\nadversarial.gate: {low: {low: 0, high: 1}}")
+    expected = {"cloning.steps": IntDistribution(10, 1000, log=True), "adversarial.gate.low": FloatDistribution(0, 1)}
+    assert space.distributions == expected
+
+
+def test_choices_of_any_type_come_back_as_they_were_written(read):
+    groups = [{"sees": ["x"]}]
+    space = read("adversarial.matcher: {groups: [[{sees: [x]}]], backbone: [gru], bidirectional: [true]}")
+    values = space.values({name: each.choices[0] for name, each in space.distributions.items()})
+    assert list(values.values()) == ["gru", True, groups]
+    assert space.values(space.point(values)) == values
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "names no setting"),
+        ("[1, 2]", "expected a mapping"),
+        ("cloning.rat: [1]", "Did you mean 'cloning.rate'"),
+        ("cloning.rate: 0.1", "a list of choices"),
+        ("cloning: {rate: 0.1}", "cloning.rate: expected a list of choices"),
+        ("cloning.rate: []", "a list of choices"),
+        ("cloning.rate: {min: 1, max: 2}", "'min' is not a key of a range"),
+        ("cloning.rate: {low: 1}", "high: expected a finite number"),
+        ("cloning.rate: {low: 2, high: 1}", "`low` must be below `high`"),
+        ("cloning.rate: {low: 0, high: 1, log: true}", "above zero"),
+        ("cloning.rate: {low: 0, high: 1}", "cloning.rate cannot be 0"),
+        ("cloning.steps: {low: 1.5, high: 9}", "whole number"),
+        ("transition.backbone: [mlp, cnn]", "cannot be 'cnn'"),
+        ("model.members: [2, 4]", "the same in all trials"),
+        ("cloning.rate: [1]\ncloning: {rate: [2]}", "given twice"),
+    ],
+)
+def test_a_mistake_in_the_space_names_the_file_and_the_fix(text, message, read):
+    with pytest.raises(ReviveError, match=rf"space\.yaml.*{message}"):
+        read(text)
+
+
+def reports(plant, changes):
+    settings = read_settings(Settings(), plant.config, {"free_run.steps": 0, "adversarial.rounds": 1})
+    job, reported = read_job(plant.task, plant.data, None, settings, 0, None, None), []
+    run_trial(job, changes, torch.device("cpu"), reported.append)
+    return reported
+
+
+def test_trials_sit_the_same_exam_whatever_their_settings(tmp_path):
+    plant = Plant(tmp_path)
+    cloned, last = reports(plant, {"cloning.clip": 50})
+    assert (cloned["phases"], last["finished"]) == (1, True)
+    (other,) = reports(plant, {"adversarial.rounds": 0, "selection.measure": "nll", "selection.horizon": 1})
+    assert other["score"] == cloned["score"]
+    assert reports(plant, {"model.linear_start": False})[0]["score"] > cloned["score"]
+
+
+def test_settings_that_clash_fail_only_their_trial(tmp_path):
+    (report,) = reports(Plant(tmp_path), {"adversarial.matcher.bidirectional": True})
+    assert (report["score"], "needs the backbone gru" in report["fault"]) == (math.inf, True)
+
+
+def test_a_search_is_extended_but_never_changed_or_overwritten(tmp_path, monkeypatch):
+    outcomes = iter([(1, "failed", None), (2, "stopped", 0.1), (3, "finished", 0.5), (4, "finished", 0.4)])
+
+    def run_trials(job, space, ledger, count, at_once, use_gpu):
+        for _, (steps, status, score) in zip(range(count), outcomes, strict=False):
+            fault = "=1+1" if score is None else ""
+            ledger.add(settings={"cloning.steps": steps}, status=status, score=score, seconds=1, fault=fault)
+
+    monkeypatch.setattr("revive.cluster.search.run_trials", run_trials)
+    monkeypatch.setattr("revive.cluster.search.connected", nullcontext)
+    monkeypatch.setattr("revive.cluster.search.check_room", lambda *_: False)
+    monkeypatch.setattr("revive.run.training.summarise", lambda *_: "")
+    plant, space, out = Plant(tmp_path), tmp_path / "space.yaml", tmp_path / "out"
+    space.write_text("cloning.steps: {low: 1, high: 9}")
+
+    def go(trials, **more):
+        short = {"config": plant.config, "overrides": ["free_run.steps=0", "adversarial.rounds=0"], "resume": True}
+        best = search(plant.task, plant.data, space, trials, **{"out": out, "device": "cpu"} | short | more)
+        return RunFolder(best).read_record().settings.cloning.steps
+
+    with pytest.raises(ReviveError, match="No trial finished"):
+        go(1)
+    assert go(3) == 3
+    assert go(4) == 4
+    assert RunFolder(out / "former-best-1").read_record().settings.cloning.steps == 3
+    rows = list(csv.DictReader((out / "trials.csv").read_text().splitlines()))
+    assert [(row["trial"], row["fault"]) for row in rows] == [("4", ""), ("3", ""), ("2", ""), ("1", "error: =1+1")]
+
+    before = contents(out)
+    assert go(4) == 4
+    with pytest.raises(ReviveError, match="already holds a search"):
+        go(5, resume=False)
+    with pytest.raises(ReviveError, match="--seed was 0"):
+        go(5, seed=1)
+    with pytest.raises(ReviveError, match="not an empty folder"):
+        go(5, out=tmp_path)
+    edit(space, "9", "10")
+    with pytest.raises(ReviveError, match=r"the space has changed at cloning\.steps"):
+        go(5)
+    assert contents(out) == before

@@ -1,0 +1,125 @@
+"""Workers without Ray: threads that average through a barrier."""
+
+import io
+import pickle
+import shutil
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+import pytest
+import torch
+from rich.console import Console
+from run_plants import Plant, edit, record
+
+from revive.api.training import read_job
+from revive.cluster.relay import Relay, deliver
+from revive.errors import UserCodeError
+from revive.learn.cloning import Cloning
+from revive.learn.optimiser import Optimiser
+from revive.learn.team import Team
+from revive.run.learner import Learner
+from revive.run.parcel import JobWork
+from revive.run.recorder import FolderRecorder
+from revive.task.settings import Settings
+from revive.task.settings_file import read_settings
+
+CPU = torch.device("cpu")
+
+
+def together(size, task):
+    """Each worker's result of `task(team)`."""
+    barrier, seats = threading.Barrier(size, timeout=60), [None] * size
+
+    def work(rank):
+        def average(tensor):
+            seats[rank] = tensor.clone()
+            barrier.wait()
+            tensor.copy_(torch.stack(seats).mean(0))
+            barrier.wait()
+
+        return task(Team(rank, size, average))
+
+    with ThreadPoolExecutor(size) as pool:
+        return list(pool.map(work, range(size)))
+
+
+def work_for(plant, overrides=(), data=None):
+    settings = read_settings(Settings(), plant.config, overrides)
+    job = read_job(plant.task, data or plant.data, None, settings, 0, plant.code.get("losses"), plant.code.get("rules"))
+    learner = Learner(job, CPU)
+    learner.prepare()
+    return pickle.loads(pickle.dumps(JobWork(job, learner.simulator)))
+
+
+def test_one_step_on_two_halves_equals_one_step_on_the_whole_batch(tmp_path):
+    """With gaps, so that the halves hold different numbers of cells."""
+    data = record()
+    data["u"][::3] = float("nan")
+    work = work_for(Plant(tmp_path), data=data)
+
+    def step(team):
+        learner = work(CPU, team)
+        phase = Cloning(learner.simulator, learner.context)
+        figures = phase.advance(1) | phase.judge(1, last=False)
+        moments = [each.first_moment for each in phase.modules() if isinstance(each, Optimiser)]
+        return figures, moments, learner.simulator.state_dict()
+
+    whole, halves = step(Team()), together(2, step)
+    assert all(moment.abs().max() > 1e-4 for moment in whole[1])
+    torch.testing.assert_close(halves[0], halves[1], rtol=0, atol=0)
+    torch.testing.assert_close(halves[0], whole, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize(("size", "generator"), [(2, "ppo"), (3, "svg")])
+def test_workers_agree_on_every_weight_figure_and_verdict_of_the_gate(size, generator, tmp_path):
+    gated = {"gate": {"window": 2, "low": 1.3, "high": 1.39}, "matcher": {"tries": 2, "history": 1, "rate": 0.03}}
+    work = work_for(Plant(tmp_path), {"adversarial": gated | {"generator": generator, "adapt_spread": "max"}})
+
+    def learn(team):
+        learner, recorder, states = work(CPU, team), Mock(), []
+        recorder.checkpoint = lambda at: states.append({k: v.clone() for k, v in (at.model | at.state).items()})
+        learner.learn(recorder)
+        return [call.args[0] | {"seconds": 0} for call in recorder.log.call_args_list], states
+
+    (lines, states), *others = together(size, learn)
+    assert lines[-1]["phase"] == "adversarial"
+    for other_lines, other_states in others:
+        assert other_lines == lines
+        torch.testing.assert_close(other_states, states, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_worker_without_the_users_files_learns_what_one_with_them_does(tmp_path):
+    work, results = work_for(Plant(tmp_path / "plant", user_code=True)), []
+    for remove in (lambda _: None, shutil.rmtree):
+        remove(tmp_path / "plant")
+        learner = work(CPU, Team())
+        learner.learn(Mock())
+        results.append(learner.simulator.state_dict())
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+def test_letters_carry_a_run_to_the_drivers_folder_and_an_error_with_the_users_frames(tmp_path):
+    plant, letters, run = Plant(tmp_path, user_code=True), [], tmp_path / "run"
+    edit(plant.code["rules"], "    return", "    assert len(data['u']) < 4, 'too long'\n    return")
+    relay = Relay(letters.append, speaks=True, meet=lambda: None)
+    with pytest.raises(UserCodeError) as raised:
+        work_for(plant, ["adversarial.horizon=5"])(CPU, Team()).learn(relay)
+    relay.fail(raised.value)
+    run.mkdir()
+    with FolderRecorder(run, run / "weights", Console(file=io.StringIO())) as recorder:
+        for letter in letters[:-1]:
+            deliver(letter, recorder)
+        with pytest.raises(UserCodeError, match="too long") as raised:
+            deliver(letters[-1], recorder)
+        assert (recorder.rewind().phase, (run / "weights").exists()) == (2, True)
+    assert f'File "{plant.code["rules"]}"' in "".join(traceback.format_exception(raised.value.__cause__))
+
+
+def test_only_the_first_worker_speaks():
+    letters = []
+    relay = Relay(letters.append, speaks=False, meet=lambda: letters.append("met"))
+    relay.log({"step": 1})
+    relay.publish({})
+    assert letters == ["met"]
