@@ -72,11 +72,11 @@ def optimize(
         simulator = folder.load(chosen_device)
         actions, tunes = _plan(simulator.task, as_names(nodes), settings, judging=controller is not None)
         job = PolicyJob(actions, tunes, logs_for(folder, simulator, data), settings, seed)
-        arena = job.arena(simulator, read_reward(reward))
+        arena = job.arena(simulator, read_reward(reward), judging=controller is not None)
         if controller is None:
             return search_policy(folder, job, arena, reward, resumed, console, log_file, team)
-        if settings.action_steps > 1 or any(each.change or each.off is not None for each in settings.limits):
-            raise ReviveError("Your controller is judged as it is. Leave out action_steps and limits on actions.")
+        if settings.action_steps > 1:
+            raise ReviveError("Your controller is judged as it is. Leave out action_steps.")
         trial = judge(arena, OwnController(controller, simulator, actions).acting, "your controller")
         with disk_errors_explained(folder):
             path = next_folder(folder.path / "verdicts")

@@ -19,7 +19,8 @@ from revive.task.control_settings import ControlSettings
 Contender = Callable[[Rows], Acting]
 """Gives the controllers for one rollout from these windows."""
 
-_EXAM_ROLLOUTS = 256
+CAUTIOUS_SHARE = 4
+_EXAM_ROLLOUTS, _MOST_EXAM_STEPS = 256, 100_000
 
 
 def as_logged(rows: Rows) -> Acting:
@@ -46,7 +47,7 @@ class Arena:
         settings: ControlSettings,
         tuned: Sequence[str] | None = None,
     ) -> None:
-        """When the user's controller is only tuned, `tuned` are the externals that nothing but it reads."""
+        """`tuned` is given when the user's own controller acts. It holds the externals that only that reads."""
         self.simulator, self.starts, self.reward, self.settings = simulator, starts, reward, settings
         self.actions, self.tuned = tuple(actions), tuple(tuned or ())
         if unlogged := [name for name in actions if name not in simulator.observed]:
@@ -57,7 +58,8 @@ class Arena:
         self.reward_centre, self.reward_spread = self._logged_reward()
         self._watch_gains = [1 / self._spread(watch.variable, watch.slot.start) for watch in self.watches]
         self._caution = Caution(simulator, starts, actions, self.tuned) if settings.caution else None
-        self._exam = starts.exam(-(-_EXAM_ROLLOUTS // simulator.members))[0]
+        rollouts = min(_EXAM_ROLLOUTS, _MOST_EXAM_STEPS // starts.horizon)
+        self._exam = starts.exam(max(1, rollouts // simulator.members))[0]
 
     def play(self, rows: Rows, acting: Acting, pick: Pick) -> Play:
         """A rollout as long as the windows. Where a log ends sooner, its externals keep their last values."""
@@ -92,7 +94,10 @@ class Arena:
     def examine(self, contender: Contender) -> dict[str, Tensor]:
         """From held-out starts, always with the same noise. `held_out` is the cost a step, penalties included."""
         play = self.play(self._exam, contender(self._exam), self.fixed_noise(0))
-        return {"held_out": -self.objective(play).mean()[None], "return": play.reward.sum(1).mean()[None]}
+        return {
+            "held_out": -self.objective(play, CAUTIOUS_SHARE).mean()[None],
+            "return": play.reward.sum(1).mean()[None],
+        }
 
     def fixed_noise(self, seed: int) -> Pick:
         """The plant gets the same noise under every controller, as the cloned one draws from a stream of its own."""

@@ -17,10 +17,10 @@ from revive.errors import ReviveError
 from revive.model.simulator import Simulator
 from revive.task.names import folded
 
-MOST_BYTES = 10_000_000
+MOST_BYTES = 2_000_000
 _MOST_TITLE_ROWS = 20
 _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[,.][0-9]{3}")
 
 Place = tuple[str, int]
 _Line = tuple[int, list[str]]
@@ -42,12 +42,14 @@ def read_schedule(simulator: Simulator, path: Path, steps: int) -> dict[Place, n
 
     A `step` column says when each line applies, in steps or as a duration. Without one, a line is a step.
     """
-    (_, header), *lines = _lines(simulator, path)
+    separator, ((_, header), *lines) = _lines(simulator, path)
     timed = next((at for at, name in enumerate(header) if folded(name) == "step"), None)
     places = {at: _place(simulator, name, str(path)) for at, name in enumerate(header) if name and at != timed}
     if len(set(places.values())) < len(places) or not places or not lines:
         raise ReviveError(f"{path}: a schedule names each of its columns once, and has values below the names.")
-    numbers = _with_points([cells[at] for _, cells in lines for at in places], path)
+    for at in (at for at in places if not any(cells[at] for _, cells in lines)):
+        raise ReviveError(f"{path}: the column {header[at]!r} has no value. Fill it, or remove it.")
+    numbers = _with_points([cells[at] for _, cells in lines for at in places], separator, path)
     schedule = {place: np.full(steps, np.nan) for place in places.values()}
     for (number, cells), begin in zip(lines, _begins(lines, timed, simulator.task.period, path), strict=True):
         if stray := [cell for at, cell in enumerate(cells) if cell and at != timed and at not in places]:
@@ -106,26 +108,27 @@ def _value(text: str, slot: Slot, where: str) -> float:
     return value
 
 
-def _lines(simulator: Simulator, path: Path) -> list[_Line]:
-    """From the header on, without empty lines, and all equally long. The header is the line that names most columns."""
+def _lines(simulator: Simulator, path: Path) -> tuple[str, list[_Line]]:
+    """The separator, and the lines that are not empty from the header on. The header names most known columns."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
         if len(content) > MOST_BYTES:
             raise ReviveError(f"{path} is larger than the limit of {MOST_BYTES:,} bytes for a schedule.")
-        readings = [list(_cells(content.decode("utf-8-sig"), separator)) for separator in ";\t|,"]
+        readings = {separator: list(_cells(content.decode("utf-8-sig"), separator)) for separator in "\t;|,"}
     except OSError as error:
         raise ReviveError(f"{path}: cannot read the file ({error.strerror}). Check the path.") from None
     except (UnicodeDecodeError, csv.Error) as error:
         raise ReviveError(f"{path} is not readable as CSV ({error}). Save it as CSV UTF-8.") from None
-    starts = [(lines, first) for lines in readings for first in range(min(len(lines), _MOST_TITLE_ROWS))]
+    starts = [(mark, first) for mark, lines in readings.items() for first in range(min(len(lines), _MOST_TITLE_ROWS))]
     if not starts:
         raise ReviveError(f"{path} is empty. A schedule has a line of column names, and values below them.")
-    lines, first = max(starts, key=lambda start: _names_known(simulator, start[0][start[1]][1]))
-    width = max(len(cells) for _, cells in lines[first:])
-    if width > 1000:
-        raise ReviveError(f"{path} has more than the limit of 1,000 columns for a schedule.")
-    return [(number, cells + [""] * (width - len(cells))) for number, cells in lines[first:]]
+    separator, first = max(starts, key=lambda start: _names_known(simulator, readings[start[0]][start[1]][1]))
+    lines = readings[separator][first:]
+    width = max(len(cells) for _, cells in lines)
+    if width * len(lines) > MOST_BYTES:
+        raise ReviveError(f"{path} has more than the limit of {MOST_BYTES:,} cells for a schedule.")
+    return separator, [(number, cells + [""] * (width - len(cells))) for number, cells in lines]
 
 
 def _cells(text: str, separator: str) -> Iterator[_Line]:
@@ -145,13 +148,14 @@ def _names_known(simulator: Simulator, cells: list[str]) -> int:
     return known
 
 
-def _with_points(cells: list[str], path: Path) -> dict[str, str]:
+def _with_points(cells: list[str], separator: str, path: Path) -> dict[str, str]:
     """Each cell with a decimal point for a decimal comma, if the file leaves no doubt that it is one."""
     commas = [cell for cell in cells if "," in cell and _NUMBER.fullmatch(cell.replace(",", "."))]
     points = [cell for cell in cells if "." in cell and _NUMBER.fullmatch(cell)]
-    if commas and (points or all(map(_THOUSANDS.fullmatch, commas))):
+    doubted = commas or points * (separator == ";")  # semicolons come from places where a point marks thousands
+    if doubted and ((commas and points) or all(map(_THOUSANDS.fullmatch, doubted))):
         raise ReviveError(
-            f"{path}: the comma in {commas[0]!r} could mark decimals or thousands. Write numbers as 1234.5."
+            f"{path}: {doubted[0]!r} could have a mark of decimals or thousands. Write numbers as 1234.5."
         )
     return {cell: cell for cell in cells} | {cell: cell.replace(",", ".") for cell in commas}
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from revive.control.arena import Arena
+from revive.control.arena import CAUTIOUS_SHARE, Arena
 from revive.control.policy import Driver, Policy
 from revive.control.search import Means, Search
 from revive.data.rows import Rows
@@ -11,7 +11,6 @@ from revive.errors import UserCodeError
 from revive.learn.phase import Metrics
 from revive.model.simulator import pick_point, pick_sample
 
-_CAUTIOUS_SHARE = 4
 _NUDGE = 1e-3  # normalised
 
 
@@ -31,7 +30,7 @@ class GradientSearch(Search):
             for actor in policy.actors
         }
         play = self.arena.play(rows, acting, pick_sample(noise))
-        loss = self.team.shared(-self.arena.objective(play, _CAUTIOUS_SHARE).mean()[None])
+        loss = self.team.shared(-self.arena.objective(play, CAUTIOUS_SHARE).mean()[None])
         return {"loss": loss.detach(), "gradient_norm": self.optimiser.step(loss)}
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from loguru import logger
 from torch import Tensor
 
 from revive.control.actions import Actions
@@ -35,6 +36,7 @@ class OwnController:
     def __init__(self, source: ControllerSource, simulator: Simulator, actions: Actions) -> None:
         self.source, self.simulator, self.actions = source, simulator, actions
         self._labels = column_labels(simulator.task)
+        self._tried = False
         self._fresh()  # so that a broken file is refused at once
 
     def acting(self, rows: Rows) -> Acting:
@@ -66,6 +68,8 @@ class OwnController:
         columns = {label: raw[name][:, at].tolist() for (name, at), label in self._labels.items() if name in raw}
         # A variable with one column may share that column's name. It is then a number, like any other column.
         named = raw | {label: cells for label, cells in columns.items() if label not in raw or raw[label].shape[1] == 1}
+        if not self._tried:
+            self._try_twice({name: cells[0] for name, cells in named.items()})
         answers = [
             self._read(function({name: cells[row] for name, cells in named.items()}, *kept), function.where)
             for row, (function, kept) in enumerate(controllers)
@@ -75,6 +79,16 @@ class OwnController:
             name: torch.from_numpy(self._encode(name, part)).to(like.device).view(len(like), 1, like.shape[2], -1)
             for name, part in zip(self.actions, parts, strict=True)
         }
+
+    def _try_twice(self, values: dict[str, Any]) -> None:
+        """A function that was passed directly cannot be copied, so any global state of its own is shared."""
+        self._tried, twins = True, (self._fresh(), self._fresh())
+        first, second = (self._read(function(deepcopy(values), *kept), function.where) for function, kept in twins)
+        if callable(self.source) and (first != second).any():
+            logger.warning(
+                f"{twins[0][0].where} answers the same values in two ways. If it is not random but keeps state, that "
+                "is shared by all rollouts and the result is wrong: keep it in a second parameter, `memory`."
+            )
 
     def _read(self, answer: Any, where: str) -> np.ndarray:
         """All actions' columns in a row."""

@@ -75,7 +75,9 @@ class Actor(nn.Module):
         super().__init__()
         self.name, self.inputs, self.columns = name, tuple(inputs), len(ranges)
         self.layout, self.limiter = Layout(scaling[name], ranges), Limiter(scaling[name], ranges)
-        self.limited = bool(settings.limits)
+        narrowed = any(ranges[slot.position].ends != (slot.low, slot.high) for slot in self.layout.chosen)
+        self.limited = narrowed or self.limiter.limits_change or self.limiter.has_off
+        """Whether the layout alone would let an action break a limit."""
         self.whitener = Whitener(sum(scaling[each].width for each in inputs))
         self.tokens = _tokens(
             [scaling[each] for each in inputs], (scaling[name].width + 1) * self.limiter.limits_change

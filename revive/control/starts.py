@@ -1,5 +1,6 @@
 """The logged windows from which rollouts take their first state, their history and their externals."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,7 @@ from revive.task.control_settings import VerdictSettings
 
 _LONGEST_HORIZON, _SHORTEST_HORIZON = 200, 10
 _ENOUGH_STARTS = 8
+_SPLITS, _COMPARED_ROWS = 64, 20_000
 
 
 def history_rows(simulator: Simulator) -> int:
@@ -33,7 +35,7 @@ class Starts:
     def __init__(self, simulator: Simulator, logs: Logs, settings: VerdictSettings, seed: int) -> None:
         self.table = logged_table(simulator, logs)
         self.past, self._members = history_rows(simulator), simulator.members
-        held_out = assign_folds(logs, 2, np.random.default_rng(seed), settings.held_out) == 0
+        held_out = _representative(logs, simulator.task.own, settings.held_out, np.random.default_rng(seed))
         self.search = same_for_all(self.table, ~held_out, simulator, "training")
         self.held_out = same_for_all(self.table, held_out, simulator, "held-out")
         begins, ends = _stretches(logs, held_out)
@@ -84,6 +86,23 @@ def spread_rows(simulator: Simulator, table: Table, count: int) -> Rows:
     """Evenly spaced single rows, with their hidden nodes."""
     index = table.tensor(np.linspace(0, table.logs.rows - 1, count)).expand(simulator.members, 1, -1)
     return with_hidden(simulator, table.gather(index, index >= 0))
+
+
+def _representative(logs: Logs, names: Collection[str], share: float, rng: np.random.Generator) -> np.ndarray:
+    """Held-out rows, bool [N]: of several random choices, the one whose columns' means are nearest to the logs'.
+
+    A few dozen trajectories that happen to be easy or hard would move an estimate by more than the simulator's error.
+    """
+    rows = rng.integers(logs.rows, size=_COMPARED_ROWS) if logs.rows > _COMPARED_ROWS else np.arange(logs.rows)
+    cells = np.ma.masked_invalid(np.hstack([logs.values[name][rows] for name in names if name in logs.values]))
+    cells = (cells - cells.mean(0, np.float64)).filled(0)
+    seeds = rng.integers(2**62, size=_SPLITS)
+
+    def held_out(seed: int) -> np.ndarray:
+        return assign_folds(logs, 2, np.random.default_rng(seed), share) == 0
+
+    misses = np.square([held_out(seed)[rows] @ cells for seed in seeds])
+    return held_out(seeds[(misses / np.maximum(misses.mean(0), 1e-300)).sum(1).argmin()])
 
 
 def _stretches(logs: Logs, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

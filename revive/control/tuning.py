@@ -8,6 +8,7 @@ import torch
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from torch import Tensor, nn
 
+from revive.control.arena import CAUTIOUS_SHARE
 from revive.control.search import Means
 from revive.control.units import allowed_values, in_raw_order, spacing_of
 from revive.data.rows import Rows
@@ -112,7 +113,9 @@ class Tuning(Phase):
         self._put(counted)
         play = arena.play(self._rows, self.tuned.acting(self._rows), arena.fixed_noise(2 + self.means.team.rank))
         self.tried[place] = self.tried.new_tensor(counted)
-        self.costs[place] = self.means.team.shared(-arena.objective(play).mean()).nan_to_num(_WORST, _WORST)
+        self.costs[place] = self.means.team.shared(-arena.objective(play, CAUTIOUS_SHARE).mean()).nan_to_num(
+            _WORST, _WORST
+        )
         return float(self.costs[place])
 
     def _put(self, counted: list[float]) -> None:
@@ -121,8 +124,10 @@ class Tuning(Phase):
 
     def _recall(self, step: int) -> optuna.Study:
         """A study of the trials so far, which are in the checkpoint."""
+        verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         study = optuna.create_study()
+        optuna.logging.set_verbosity(verbosity)
         for counted, cost in zip(self.tried[:step].tolist(), self.costs[:step].tolist(), strict=True):
             places = zip(self._space.items(), counted, strict=True)
             params = {name: space.to_external_repr(each) for (name, space), each in places}

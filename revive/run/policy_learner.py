@@ -43,10 +43,10 @@ class PolicyJob:
     settings: ControlSettings
     seed: int
 
-    def arena(self, simulator: Simulator, reward: UserFunction) -> Arena:
+    def arena(self, simulator: Simulator, reward: UserFunction, judging: bool = False) -> Arena:
         starts = Starts(simulator, self.logs, self.settings.verdict, derive(self.seed, "held-out starts"))
         scorer = Reward(reward, simulator.scaling, simulator.device)
-        tuned = only_parameters(simulator.task) if self.tunes else None
+        tuned = only_parameters(simulator.task) if self.tunes or judging else None
         return Arena(simulator, starts, scorer, list(self.actions), self.settings, tuned)
 
 

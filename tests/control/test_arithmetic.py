@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from plants import PLANTS, scramble
+from plants import PLANTS, Plant, record, scramble
 from scipy import stats
 
 from revive.control.caution import Caution
@@ -102,6 +102,18 @@ def test_the_search_never_starts_from_a_row_that_judges_it():
     searched, judged = (set(rows.values["e"][rows.valid].flatten().tolist()) for rows in (searched, judged))
     assert len(searched) > 50 < len(judged)
     assert not searched & judged
+
+
+def test_the_held_out_starts_are_neither_easier_nor_harder_than_the_logs():
+    lengths = (4,) * 40
+    weather = np.random.default_rng(0).normal(size=(40, 1)).repeat(4, 0)
+    learner = Plant(arrays=record(lengths) | {"e": weather}).learner()
+    splits = [
+        Starts(learner.simulator, learner.context.training.table.logs, VerdictSettings(), seed) for seed in range(8)
+    ]
+    misses = [weather[starts.held_out.allowed[0]].mean() - weather.mean() for starts in splits]
+    assert np.sqrt(np.mean(np.square(misses))) < 0.08  # for 16 of 40 taken at random, it is 0.15
+    assert len(set(misses)) == 8
 
 
 def test_disagreement_is_zero_for_equal_members_and_grows_as_they_part():

@@ -140,7 +140,9 @@ def test_your_own_controller_is_judged_like_a_policy(run, tmp_path):
     true = Tank().true_return(lambda level, demand, rng: 50 * (3 - 0.7 * level + 0.3 * demand))
     verdict = optimize(run, {"verdict.horizon": STEPS}, controller=tmp_path / "mine.py")
     assert verdict["new"]["returns"]["mean"] == pytest.approx(true, abs=0.3)
-    assert "WORSE" in optimize(run, controller=lambda values: 0)["sentences"][0]
+    shut = optimize(run, {"limits": [{"column": "valve", "min": 10}]}, controller=lambda values: 0)
+    assert "WORSE" in shut["sentences"][0]
+    assert shut["new"]["limits"] == {"valve at least 10": 1}
 
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)

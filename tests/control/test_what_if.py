@@ -90,6 +90,8 @@ def test_a_schedule_reads_the_same_however_it_was_saved(simulator, tmp_path, tex
         ("step,level\n0,1", "Only actions and externals"),
         ("step,valve\n0,20,5", "line 2: '5' is under no column"),
         ("step;demand\n0;1,234", "decimals or thousands"),
+        ("step;demand\n0;1.234", "decimals or thousands"),
+        ("step,valve,demand\n0,1,", "'demand' has no value"),
         ("step,valve\n0,101", "line 2, valve: 101 is beyond"),
         ("step,valve\n0,nan", "not a number"),
         ("step,valve\n3,1\n2,1", "rising order"),
@@ -118,6 +120,15 @@ def test_each_rollout_has_a_controller_of_its_own(tanks, tmp_path, kind):
         tanks["continuous"], LOGS, tmp_path, steps=3, controller=Counter if kind == "class" else tmp_path / "mine.py"
     )
     assert table(tmp_path)["valve"][:-1] == pytest.approx([1, 2, 3], abs=1e-4)
+
+
+def test_a_function_whose_state_all_rollouts_would_share_is_warned_of(tanks, tmp_path, monkeypatch):
+    warnings, calls = [], iter(range(1000))
+    monkeypatch.setattr("revive.control.own_controller.logger.warning", warnings.append)
+    simulate(tanks["continuous"], LOGS, tmp_path, steps=1, controller=lambda values: 1)
+    simulate(tanks["continuous"], LOGS, tmp_path, steps=1, controller=lambda values: next(calls))
+    assert len(warnings) == 1
+    assert "shared by all rollouts" in warnings[0]
 
 
 def test_the_policy_can_take_over(run, tmp_path):
