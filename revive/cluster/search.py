@@ -11,6 +11,7 @@ from revive.cluster.connection import check_room, connected
 from revive.cluster.ledger import Ledger, SearchRecord
 from revive.cluster.space import Space
 from revive.cluster.tuning import run_trials
+from revive.data.audit import audit
 from revive.errors import ReviveError
 from revive.run.files import FORMAT
 from revive.run.job import Job
@@ -54,6 +55,7 @@ def search_settings(
 
 def _rehearse(job: Job, space: Space) -> SearchRecord:
     """A mistake that all trials would meet shows before the first."""
+    audit(job.task, job.logs).warn()
     learner = Learner(job, torch.device("cpu"))
     learner.prepare()
     described = {name: distribution_to_json(each) for name, each in space.distributions.items()}

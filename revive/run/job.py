@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from revive.data.folds import assign_folds
-from revive.data.logs import Logs, Source, concatenate
+from revive.data.logs import Logs, concatenate
 from revive.data.reading import DataSource, read_logs
 from revive.data.scaling import Scale, fit_scaling, scaling_to_json
 from revive.data.table import Table
@@ -82,7 +82,7 @@ class Job:
             DataFile(
                 name=Path(source.name).name,
                 rows=source.end - source.begin,
-                fingerprint=rows_of(self.logs, source).fingerprint(),
+                fingerprint=self.logs.fingerprint_of(source),
                 validation=source.begin >= first_validation_row,
             )
             for source in self.logs.sources
@@ -101,17 +101,10 @@ class Job:
         )
 
 
-def rows_of(logs: Logs, source: Source) -> Logs:
-    inside = (logs.ends > source.begin) & (logs.ends <= source.end)
-    values = {name: array[source.begin : source.end] for name, array in logs.values.items()}
-    whole = Source(source.name, 0, source.end - source.begin)
-    return Logs(values, logs.ends[inside] - source.begin, logs.terminal[inside], (whole,))
-
-
 def _check_apart(training: Logs, validation: Logs) -> None:
-    learned = {rows_of(training, source).fingerprint(): source.name for source in training.sources}
+    learned = {training.fingerprint_of(source): source.name for source in training.sources}
     for source in validation.sources:
-        if twin := learned.get(rows_of(validation, source).fingerprint()):
+        if twin := learned.get(validation.fingerprint_of(source)):
             raise ReviveError(
                 f"{source.name} in --val holds the same rows as {twin} in --data, so the simulator would be judged on "
                 "what it has learned. Give it only once."

@@ -17,7 +17,8 @@ from revive.run.events import EventFile
 from revive.run.files import FORMAT, append_line, check_format, damaged, read_tensors, write_tensors
 from revive.run.loop import Checkpoint
 
-_MEASURES = {"cloning": "loss", "free_run": "error"}  # named, as they cannot be compared from phase to phase
+# Named, as they cannot be compared from phase to phase. The phases that are not listed search for a policy.
+_MEASURES = {"cloning": "loss", "imitation": "loss", "free_run": "error", "adversarial": "score"}
 
 
 class FolderRecorder(ExitStack):
@@ -64,7 +65,7 @@ class FolderRecorder(ExitStack):
         append_line(self._metrics, json.dumps(line))
         self._events.add(line)
         if line.get("held_out") is not None:
-            self._held_out = f"held-out {_MEASURES.get(line['phase'], 'score')} {line['held_out']:.4g}"
+            self._held_out = f"held-out {_MEASURES.get(line['phase'], 'cost')} {line['held_out']:.4g}"
             logger.trace(f"{line['phase']} step {line['step']}: {self._held_out}")
 
     def tell(self, message: str) -> None:

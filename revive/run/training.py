@@ -9,6 +9,7 @@ from loguru import logger
 from rich.console import Console
 from rich.text import Text
 
+from revive.data.audit import audit
 from revive.errors import ReviveError
 from revive.evaluation.summary import summarise
 from revive.model.blueprint import shape_of
@@ -43,6 +44,7 @@ def train_job(
         return
     if workers and workers.count > 1:
         _check_shareable(job)
+    audit(job.task, job.logs).warn()
     learner = Learner(job, device, earlier.blueprint if earlier else None)
     learner.prepare()
     simulator, record = learner.simulator, job.record(learner.simulator.blueprint)

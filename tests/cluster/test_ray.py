@@ -1,4 +1,4 @@
-"""Ray is costly to start. So each of three scripts runs once, in a network namespace, and many tests read its traces."""
+"""Ray is costly to start. So each test runs one script, in a network namespace, and checks all that it left."""
 
 import csv
 import json

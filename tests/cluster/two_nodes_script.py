@@ -20,7 +20,7 @@ from revive.cluster.connection import confined, dead_proxy, unused_port
 require_confinement()
 folder, seen = Path(sys.argv[1]), {}
 NOTES = f"""
-import os, pathlib, sys, time
+import os, pathlib, sys
 
 def note(kwargs, fit=fit):
     if node := os.environ.get("RANK") and sys.modules["ray"].get_runtime_context().get_node_id():

@@ -140,6 +140,15 @@ def test_a_node_whose_array_was_forgotten_is_not_hidden_in_silence(plain, tmp_pa
     assert any("The data has no 'u'" in warning for warning in warnings)
 
 
+@pytest.mark.usefixtures("no_summary")
+def test_the_audits_warnings_come_first_and_reach_the_log_file(plain, tmp_path):
+    data = record()
+    data["u"][:] = 1.0
+    run = plain[0].train(tmp_path / "run", data=data, overrides=["free_run.steps=0", "adversarial.rounds=0"])
+    first = (run / "train.log").read_text().splitlines()[0]
+    assert ("WARNING" in first, "u0" in first) == (True, True)
+
+
 def test_a_loss_that_turns_non_finite_stops_the_run_and_keeps_the_best_model(tmp_path, command):
     plant, run = Plant(tmp_path, user_code=True), tmp_path / "run"
     (tmp_path / "losses.py").write_text(FAILING_LOSS)
