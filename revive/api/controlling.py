@@ -141,11 +141,9 @@ def as_names(nodes: str | Sequence[str]) -> list[str]:
 
 def _plan(task: Task, nodes: list[str], settings: ControlSettings, judging: bool) -> tuple[Actions, bool]:
     """The actions, and whether it is their controller's parameters that are searched."""
-    if judging or not (
-        settings.optimiser == "tuning" or (settings.optimiser == "auto" and getattr(task, "tunable", ()) and not nodes)
-    ):
+    if judging or not (settings.optimiser == "tuning" or (settings.optimiser == "auto" and task.tunable and not nodes)):
         return choose_actions(task, nodes, settings.inputs), False
-    if not getattr(task, "tunable", ()):
+    if not task.tunable:
         raise ReviveError("optimiser is tuning, but the task file lists nothing under `tunable`.")
     if nodes or settings.inputs or settings.action_steps > 1:
         raise ReviveError("Tuning keeps your controller as it is. Leave out --node, inputs and action_steps.")

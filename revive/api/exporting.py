@@ -1,10 +1,12 @@
 """What `revive export` calls."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
 import torch
 
+from revive.control.actions import choose_actions, default_actions
 from revive.control.onnx_export import policy_model, simulator_model
 from revive.control.policy import Policy
 from revive.data.table import Table
@@ -19,25 +21,33 @@ File = str | PathLike[str]
 
 @torch.no_grad()
 def export(
-    run: File, out: File, what: str = "policy", *, number: int | None = None, closed_loop: bool = False
+    run: File,
+    out: File,
+    what: str = "policy",
+    *,
+    number: int | None = None,
+    nodes: Sequence[str] = (),
+    closed_loop: bool = False,
 ) -> float:
     """Writes an ONNX file, and returns its largest difference from Python as a share of a column's half range.
 
-    `number` picks a policy other than the latest. A simulator takes the actions as inputs, unless `closed_loop`
-    leaves them to its cloned controller.
+    `number` picks a policy other than the latest. A simulator takes its action as an input, or else the `nodes`.
+    With `closed_loop` it computes every node.
     """
     folder, path = RunFolder(run), Path(out).expanduser()
     if what not in ("policy", "simulator"):
         raise ReviveError(f"There is nothing called {what!r} to export. Choose from: policy, simulator.")
-    if (number is not None and what != "policy") or (closed_loop and what != "simulator"):
-        raise ReviveError("--policy is for `--what policy`, and --closed-loop is for `--what simulator`.")
+    if (number is not None and what != "policy") or ((closed_loop or nodes) and what != "simulator"):
+        raise ReviveError("--policy is for `--what policy`. --node and --closed-loop are for `--what simulator`.")
+    if closed_loop and nodes:
+        raise ReviveError("--closed-loop computes every node, so it cannot go with --node.")
     if path.suffix.lower() != ".onnx" or path.is_dir():
         raise ReviveError(f"{path}: give a file whose name ends in .onnx.")
     task, scaling = read_scaling(folder)
     table = Table(task, read_sample(folder.sample)[0], scaling)
     if what == "simulator":
-        actions = [name for name in task.actions if name in task.nodes and name in table.observed]
-        content, difference = simulator_model(folder.load(), [] if closed_loop else actions, table)
+        actions = choose_actions(task, nodes) if nodes else [] if closed_loop else default_actions(task)
+        content, difference = simulator_model(folder.load(), [name for name in actions if name in task.nodes], table)
     else:
         stored = finished_policy(folder, number)
         policy = stored.load(task, scaling)

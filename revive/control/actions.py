@@ -6,7 +6,7 @@ from revive.errors import ReviveError, suggest
 from revive.model.blueprint import is_plant
 from revive.task.control_settings import Reading
 from revive.task.graph import Task
-from revive.task.wiring import ancestors
+from revive.task.wiring import ancestors, same_step_inputs
 
 Actions = dict[str, tuple[str, ...]]
 """The inputs of each action, in the order in which a step sets them."""
@@ -17,7 +17,9 @@ def choose_actions(task: Task, nodes: Sequence[str] = (), readings: Sequence[Rea
     for name in nodes:
         if name not in settable:
             raise ReviveError(f"{name!r} is not a variable that a controller can set. {suggest(name, settable)}")
-    names = [name for name in settable if name in nodes] or [_default_action(task, settable)]
+    names = [name for name in settable if name in nodes] or default_actions(task)
+    if not names:
+        raise ReviveError(f"The graph has no controller. Name the action with --node: {', '.join(settable)}.")
     chosen = {reading.node: reading.reads for reading in readings}
     for name in chosen.keys() - set(names):
         raise ReviveError(f"inputs: {name!r} is not one of the optimised actions. {suggest(name, names)}")
@@ -39,18 +41,15 @@ def outside_inputs(actions: Actions) -> tuple[str, ...]:
     return tuple(sorted({name for inputs in actions.values() for name in inputs} - actions.keys()))
 
 
-def _default_action(task: Task, settable: list[str]) -> str:
+def default_actions(task: Task) -> list[str]:
+    """The variable called `action`, or the first controller in run order, or the only external. There may be none."""
+    settable = settable_variables(task)
     if "action" in settable:
-        return "action"
-    graph = {name: node.inputs for name, node in task.nodes.items()}
-    causes = ancestors([name for name in graph if is_plant(task, name)], graph) if task.states else graph
-    if controllers := [name for name in settable if name in task.nodes and name in causes]:
-        return controllers[0]
-    if len(task.externals) == 1:
-        return task.externals[0]
-    raise ReviveError(
-        f"The graph has no controller. Name the action with --node: {', '.join(settable) or 'none fits'}."
-    )
+        return ["action"]
+    graph = same_step_inputs({name: node.inputs for name, node in task.nodes.items()}, task.stacks)
+    causes = ancestors([name for name in task.nodes if is_plant(task, name)], graph) if task.states else graph
+    controllers = [name for name in settable if name in task.nodes and name in causes]
+    return controllers[:1] or (list(task.externals) if len(task.externals) == 1 else [])
 
 
 def _inputs(task: Task, name: str, actions: list[str], chosen: tuple[str, ...] | None) -> tuple[str, ...]:

@@ -27,6 +27,7 @@ class SimulatorStep(nn.Module):
         self.outputs = tuple(name for name in task.nodes if name not in imposed)
         self._computed = [name for name in simulator.networks if name not in imposed]
         unknown = logged.map(torch.zeros_like)
+        logged = simulator.fill(logged, simulator.hidden)
         given = {name: logged.values[name] for name in self.inputs if name not in task.states}
         with torch.no_grad():
             blank, after = simulator.begin(unknown), simulator.step(simulator.begin(logged), given, self.pick)[1]

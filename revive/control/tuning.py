@@ -32,7 +32,7 @@ def tuned_actions(task: Task) -> tuple[str, ...]:
 def only_parameters(task: Task) -> tuple[str, ...]:
     """The tunables that no network reads. The simulator is no less sure of a value that was never logged."""
     learned_from = {name for node in task.networks for name in task.nodes[node].inputs}
-    return tuple(name for name in getattr(task, "tunable", ()) if name not in {*learned_from, *tuned_actions(task)})
+    return tuple(name for name in task.tunable if name not in {*learned_from, *tuned_actions(task)})
 
 
 class Parameters(nn.Module):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from revive.control.actions import default_actions
 from revive.control.arena import Contender
 from revive.control.caution import logged_region
 from revive.control.columns import column_labels
@@ -16,6 +17,7 @@ from revive.data.rows import Rows, Values
 from revive.data.table import Table
 from revive.model.simulator import Simulator, pick_sample
 from revive.task.columns import Column
+from revive.task.graph import Task
 
 BAND = (0.05, 0.95)
 _ROLLOUTS, _MOST_SIMULATED_STEPS = 200, 400_000
@@ -61,7 +63,7 @@ def what_if(
     controlled: Collection[str],
     seed: int,
 ) -> WhatIf:
-    """All that `changes` and the controller leave alone is replayed: the externals and the logged actions.
+    """Externals are replayed, and every node that is not set responds. If nothing is set, the action is replayed.
 
     `controlled` are the actions that the controller sets, itself or through the parameters of a function node.
     """
@@ -69,42 +71,41 @@ def what_if(
     each = max(2, min(_ROLLOUTS, _MOST_SIMULATED_STEPS // steps) // members)
     side = same_for_all(table, np.ones(table.logs.rows, bool), simulator, "logged")
     rows = side.windows(table.tensor([first]).expand(members, each), steps, history_rows(simulator))
-    acting = controller(rows) if controller else {}
-    actions = [name for name in task.columns if name in {*replayed_actions(simulator, changes), *controlled}]
+    acting, usual = controller(rows) if controller else {}, set(default_actions(task)) & simulator.observed
+    changed = {name for name, _ in changes} if changes or controller else usual
     imposed = {
         name: _imposed(simulator, rows, table.logs.values[name][first : first + steps], name, changes)
-        for name in {*task.externals, *actions} - {*acting, *controlled}
+        for name in {*task.externals, *changed} - {*acting, *controlled}
     }
     given = {name: _encoded(simulator, name, raw, each) for name, raw in imposed.items()}
     noise = torch.Generator(simulator.device).manual_seed(seed)
     values = simulator.rollout(simulator.begin(rows), given, steps, pick_sample(noise), acting)
     simulator.raise_faults()
     running = simulator.running(values, torch.ones_like(rows.window.valid))
-    roles = (
-        dict.fromkeys(task.externals, "external")
-        | dict.fromkeys(actions, "action")
-        | dict.fromkeys(task.states, "state")
-    )
+    samples = {name: _samples(simulator, values, running, name) for name in task.own if name in values}
+    samples |= {name: _with_blank_row(raw[None]) for name, raw in imposed.items()}
+    actions = sorted({*usual, *controlled, *(changed & task.nodes.keys())})
+    courses = _courses(task, samples, actions, table.logs, first)
+    outside = _outside(simulator, learned_from, actions, values)
+    return WhatIf(first, courses, outside, float(simulator.clamped(values)[running].float().mean()))
+
+
+def _courses(task: Task, samples: dict[str, np.ndarray], actions: list[str], logs: Logs, first: int) -> list[Course]:
+    groups = {"external": task.externals, "action": actions, "state": task.states}
+    roles = {name: role for role, names in groups.items() for name in names}
     courses, labels = [], column_labels(task)
-    for name in (name for name in task.own if name in values):
-        samples = (
-            _with_blank_row(imposed[name][None]) if name in imposed else _samples(simulator, values, running, name)
-        )
-        logged = _logged(table.logs, name, name in task.states, first, steps, samples.shape[-1])
+    for name, cells in samples.items():
+        logged = _logged(logs, name, name in task.states, first, cells.shape[1] - 1, cells.shape[2])
         for at, column in enumerate(task.columns[name]):
-            summary = _summary(samples[..., at], column)
+            summary = _summary(cells[..., at], column)
             courses.append(Course(labels[name, at], column, roles.get(name, "other"), logged[:, at], *summary))
-    few = {name: value[:, :, : -(-_CHECKED_ROLLOUTS // members)] for name, value in values.items()}
-    outside = (
-        logged_region(simulator, learned_from, actions, only_parameters(task)).outside(few).float().mean((0, 2)) > 0.5
-    )
-    return WhatIf(first, courses, outside.cpu().numpy(), float(simulator.clamped(values)[running].float().mean()))
+    return courses
 
 
-def replayed_actions(simulator: Simulator, changes: Changes) -> set[str]:
-    """Those that were logged, and any other node that is changed."""
-    changed = {name for name, _ in changes if name in simulator.task.nodes}
-    return {*simulator.task.actions, *changed} & simulator.observed
+def _outside(simulator: Simulator, learned_from: Logs, actions: list[str], values: Values) -> np.ndarray:
+    region = logged_region(simulator, learned_from, actions, only_parameters(simulator.task))
+    few = {name: value[:, :, : -(-_CHECKED_ROLLOUTS // simulator.members)] for name, value in values.items()}
+    return (region.outside(few).float().mean((0, 2)) > 0.5).cpu().numpy()
 
 
 def _imposed(simulator: Simulator, rows: Rows, logged: np.ndarray, name: str, changes: Changes) -> np.ndarray:

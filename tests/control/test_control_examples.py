@@ -59,3 +59,12 @@ def test_interrupted_tuning_resumes_exactly(oven, tmp_path, monkeypatch):
     losses = [json.loads((run / f"policies/{n}/metrics.jsonl").read_text().splitlines()[-1])["loss"] for n in (1, 2)]
     assert losses[0] == losses[1]
     assert np.array_equal(*(revive.load_policy(run, n).parameters["gains"] for n in (1, 2)))
+
+
+def test_the_settings_of_tuning_have_an_effect(oven, tmp_path):
+    run = copied(oven[1], tmp_path)
+    for batch in (2, 6):
+        optimize(run, {"tuning.trials": 1, "tuning.batch": batch}, oven[0]["reward"])
+    few, more = (json.loads((run / f"policies/{n}/metrics.jsonl").read_text().splitlines()[-1]) for n in (2, 3))
+    assert few["step"] == more["step"] == 1
+    assert few["loss"] != more["loss"]

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from control_plants import Tank, optimize
+from control_plants import NUMBER, Tank, optimize
 
 import revive
 from revive.api.simulating import simulate
@@ -59,6 +59,15 @@ def test_with_no_change_the_log_is_replayed_and_nothing_is_marked(tanks, tmp_pat
     columns = table(tmp_path)
     assert columns["level"] == pytest.approx(columns["level logged"], abs=0.15)
     assert not columns["outside the logs"][:-1].any()
+
+
+def test_what_lies_between_the_action_and_the_state_responds(tmp_path):
+    graph = {"valve": ["level"], "flow": ["valve"], "next_level": ["level", "demand", "flow"]}
+    logs = LOGS | {"flow": 0.02 * LOGS["valve"]}
+    run = Tank(graph=graph, columns={"flow": [NUMBER]}).train(tmp_path, logs, {"cloning.steps": 1})
+    for change in ({"hold": {"valve": 75}}, {"controller": lambda values: 75}):
+        simulate(run, logs, tmp_path, steps=3, **change)
+        assert table(tmp_path)["flow"][:-1] == pytest.approx([1.5] * 3, abs=0.01)
 
 
 def test_a_schedule_holds_each_value_until_the_next(tanks, tmp_path):

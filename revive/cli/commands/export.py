@@ -9,6 +9,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--what", choices=["policy", "simulator"], default="policy", help="default: policy")
     parser.add_argument("--out", required=True, metavar="FILE.onnx", help="the file to write")
     parser.add_argument("--policy", type=int, metavar="N", help="the one in RUN/policies/N (default: the latest)")
+    parser.add_argument("--node", nargs="+", action="extend", default=[], metavar="NAME", help="an action to take in")
     parser.add_argument("--closed-loop", action="store_true", help="keep the cloned controller inside the simulator")
     parser.set_defaults(execute=execute)
 
@@ -16,5 +17,6 @@ def add_to(commands: Commands) -> None:
 def execute(options: argparse.Namespace) -> None:
     from revive.api.exporting import export
 
-    difference = export(options.run, options.out, options.what, number=options.policy, closed_loop=options.closed_loop)
+    chosen = {"number": options.policy, "nodes": options.node, "closed_loop": options.closed_loop}
+    difference = export(options.run, options.out, options.what, **chosen)
     print(f"Wrote {options.out}. In ONNX Runtime it is within {difference:.1g} half ranges of Python.")

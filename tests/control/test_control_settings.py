@@ -1,0 +1,67 @@
+from functools import cache
+
+import pytest
+import torch
+from plants import PLANTS, Notes, scramble
+
+from revive.control.actions import choose_actions
+from revive.control.reward import read_reward
+from revive.control.verdict import judge
+from revive.run.policy_learner import PolicyJob, PolicyLearner
+from revive.task.control_settings import ControlSettings
+from revive.task.settings_file import flatten, read_settings
+
+SMALL = {"width": 4, "depth": 1}
+SEARCH = {"steps": 2, "batch": 4, "horizon": 3, "judgements": 1}
+TINY = {
+    "policy": SMALL,
+    "imitation": {"steps": 1, "batch": 8},
+    "gradient": SEARCH,
+    "ppo": SEARCH | {"critic": SMALL, "passes": 2, "parts": 1, "rate": 0.1},
+    "sac": SEARCH | {"critic": SMALL, "updates": 2, "update_rows": 8},
+    "verdict": {"horizon": 2, "rollouts": 4},
+    "limits": [{"column": "x", "max": 0}],
+}
+BY_ENDING = {"steps": 3, "batch": 6, "horizon": 4, "rate": 0.3, "clip": 1e-7, "judgements": 2, "gamma": 0.5}
+BY_ENDING |= {"critic_rate": 0.3, "entropy": 1, "backbone": "res", "width": 5, "depth": 2, "activation": "tanh"}
+BY_ENDING |= {"normalization": "ln", "passes": 1, "parts": 2, "epsilon": 1e-4, "gae_lambda": 0.1, "updates": 1}
+BY_ENDING |= {"update_rows": 5, "buffer": 7, "polyak": 0.1, "critics": 1, "held_out": 0.7, "rollouts": 9}
+BY_ENDING |= {
+    "caution": 100,
+    "limit_weight": 1,
+    "limits": [],
+    "action_steps": 2,
+    "inputs": [{"node": "u", "reads": ["e"]}],
+}
+ELSEWHERE = ("optimiser", "tuning.", "run.")
+
+
+@cache
+def learner():
+    prepared = PLANTS["plain"].learner()
+    scramble(prepared.simulator).requires_grad_(False)
+    return prepared
+
+
+def outcome(optimiser, changes, judged):
+    simulator, settings = learner().simulator, read_settings(ControlSettings(), TINY, changes)
+    actions = choose_actions(simulator.task, ["u"], settings.inputs)
+    job = PolicyJob(actions, False, learner().context.training.table.logs, settings, 0)
+    search = PolicyLearner(job, job.arena(simulator, read_reward(lambda data: -data["next_x"].abs())), optimiser)
+    search.learn(notes := Notes())
+    with torch.no_grad():
+        return notes.lines, judged and judge(search.arena, search.model.acting, "it").verdict
+
+
+@cache
+def unchanged(optimiser, judged):
+    first, second = (outcome(optimiser, {}, judged) for _ in range(2))
+    assert first == second
+    return first
+
+
+@pytest.mark.parametrize("name", [name for name in flatten(ControlSettings()) if not name.startswith(ELSEWHERE)])
+def test_each_setting_has_an_effect(name):
+    section, judged = name.partition(".")[0], name.startswith("verdict.")
+    optimiser = section if section in ("ppo", "sac") else "gradient"
+    assert outcome(optimiser, {name: BY_ENDING[name.rpartition(".")[2]]}, judged) != unchanged(optimiser, judged)
