@@ -14,6 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from revive.data.recording import Recording, require_numbers
+from revive.data.sources import TABLE_SUFFIXES
 from revive.errors import ReviveError
 
 MAX_UNPACKED_BYTES = 8 * 2**30
@@ -33,8 +34,8 @@ def read_array_file(path: Path, wanted: Collection[str]) -> Recording:
     reader = _READERS.get(path.suffix.lower())
     if reader is None:
         raise ReviveError(
-            f"{path}: a data file must end in {', '.join(_READERS)}. "
-            "Save the logs with numpy.savez('logs.npz', state=..., action=..., index=...)."
+            f"{path}: a data file must end in {', '.join([*TABLE_SUFFIXES, *_READERS])}. "
+            "Export the logs as CSV, or save them with numpy.savez('logs.npz', state=..., action=..., index=...)."
         )
     try:
         return reader(path, wanted)

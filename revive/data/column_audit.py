@@ -87,6 +87,10 @@ def _stuck(place: ColumnPlace, cells: np.ndarray) -> Iterator[Finding]:
         return
     usual = np.quantile(lengths[~np.isnan(cells[begins])], 0.95, method="lower")
     long = np.flatnonzero(lengths >= max(_STUCK_ROWS, _STUCK_FACTOR * usual))
+    # A slow drift also rests for long, but it comes and goes by the sensor's smallest step.
+    jumps = np.nan_to_num(np.abs(np.diff(cells[begins], prepend=np.nan, append=np.nan)))
+    abrupt = np.maximum(jumps[long], jumps[long + 1]) > 2.5 * jumps[jumps > 0].min(initial=np.inf)
+    long = long[abrupt | (lengths[long] >= _STUCK_FACTOR**2 * usual)]
     # A level that the column keeps returning to, like sunshine at night, is a rest and no fault.
     _, level, visits = np.unique(cells[begins[long]], return_inverse=True, return_counts=True)
     stuck = np.zeros(len(begins), bool)

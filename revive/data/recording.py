@@ -12,6 +12,8 @@ from revive.errors import ReviveError
 from revive.task.graph import Task
 from revive.task.place import near_miss
 
+_HARMLESS_ROUNDING = 1e-6  # of a column's range
+
 
 @dataclass(frozen=True, eq=False)
 class Recording:
@@ -62,9 +64,19 @@ def supplied_logs(task: Task, recording: Recording) -> Logs:
         for name, array in recording.arrays.items()
         if name != "index"
     }
+    # A tunable may have one row for each trajectory, in place of one for each step.
+    longest = max(map(len, values.values()), default=0)
+    settings = {name: values.pop(name) for name in task.tunable if len(values[name]) < longest}
     rows = _row_count(values, recording.name)
     index = recording.arrays.get("index")
     ends = np.arange(1, rows + 1, dtype=np.int64) if index is None else _ends(index, rows, recording.name)
+    for name, array in settings.items():
+        if len(array) != len(ends):
+            raise ReviveError(
+                f"{recording.name}: the tunable {name!r} has {len(array):,} rows. Give it one for each of the "
+                f"{len(ends):,} trajectories in `index`, or one for each of the {rows:,} steps."
+            )
+        values[name] = np.repeat(array, np.diff(ends, prepend=0), axis=0)
     variables = {name: values[name] for name in task.columns if name in values}
     logs = Logs(variables, ends, np.zeros(len(ends), bool), (Source(recording.name, 0, rows),))
     return ended_by(values["done"], logs) if "done" in values else logs
@@ -75,6 +87,18 @@ def ended_by(done: np.ndarray, logs: Logs) -> Logs:
     finished = (np.abs(done) > 0).any(axis=1)
     ends = np.union1d(logs.ends, np.flatnonzero(finished) + 1).astype(np.int64)
     return replace(logs, ends=ends, terminal=finished[ends - 1])
+
+
+def narrowed(array: np.ndarray) -> np.ndarray:
+    """Float32, unless that would blur a small signal on a large offset."""
+    narrow = array.astype(np.float32, copy=False)
+    if narrow is array:
+        return array
+    for exact, rounded in zip(array.T, narrow.T, strict=True):
+        span = np.fmax.reduce(exact) - np.fmin.reduce(exact)
+        if (np.abs(exact - rounded) > _HARMLESS_ROUNDING * span).any():
+            return array
+    return narrow
 
 
 def _check_names(task: Task, recording: Recording) -> None:

@@ -83,6 +83,8 @@ class Task:
     """The task file's content, fit for JSON. `parse_task` rebuilds this task from it."""
     path: Path
     data: Layout = field(default_factory=Layout)
+    tunable: tuple[str, ...] = ()
+    """Externals that hold one setting for a whole trajectory, and whose best value can be searched."""
 
     @property
     def period(self) -> float | None:

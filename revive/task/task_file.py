@@ -15,8 +15,18 @@ from revive.task.place import Place
 from revive.task.wiring import Inputs, all_inputs, find_stacks, find_states, node_kind, parse_graph, run_order
 from revive.task.yaml_file import read_yaml
 
-_UNSUPPORTED = ("custom_nodes", "tunable")
-_SECTIONS = ("graph", "columns", "nodes", "expert_functions", "metric_nodes", "effects", "data", *_UNSUPPORTED)
+_UNSUPPORTED = ("custom_nodes",)
+_SECTIONS = (
+    "graph",
+    "columns",
+    "nodes",
+    "expert_functions",
+    "metric_nodes",
+    "effects",
+    "data",
+    "tunable",
+    *_UNSUPPORTED,
+)
 
 
 def read_task(path: str | Path) -> Task:
@@ -54,6 +64,7 @@ def parse_task(document: Any, path: str | Path) -> Task:
         data=parse_layout(metadata.get("data"), place / "data"),
     )
     task = _with_markers_placed(task, place / "data" / "missing")
+    task = replace(task, tunable=_tunable(metadata.get("tunable"), task, place / "tunable"))
     _check_clocks(task, place / "columns")
     return replace(task, effects=parse_effects(metadata.get("effects"), task, declared, place / "effects"))
 
@@ -70,6 +81,15 @@ def _with_markers_placed(task: Task, place: Place) -> Task:
             name = task.columns[variable][position].name
         missing[name] = missing.get(name, ()) + markers
     return replace(task, data=replace(task.data, missing=missing))
+
+
+def _tunable(section: Any, task: Task, place: Place) -> tuple[str, ...]:
+    names = {place.choice(name, task.externals, "an external") for name in place.sequence(section, "[gains]")}
+    for name in sorted(names):
+        for column in task.columns[name]:
+            if column.kind != "category" and None in (column.low, column.high):
+                raise place.error(f"column {column.name!r} of {name!r} needs `min` and `max`: the range to search.")
+    return tuple(sorted(names))
 
 
 def _check_clocks(task: Task, place: Place) -> None:

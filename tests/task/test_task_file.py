@@ -137,7 +137,8 @@ def test_the_boiler_is_understood(tmp_path, warnings):
             ("width: 32", f"{key}: 1", f"`{key}` is not supp")
             for key in ("freeze", "step_input", "traj_id", "ts_length")
         ],
-        ("version: 1", "tunable: [weather]", "`tunable` is not supported"),
+        ("version: 1", "tunable: [weather]", "needs `min` and `max`"),
+        ("version: 1", "tunable: [water]", "is not an external"),
         ("version: 1", "custom_nodes: {burner: a.B}", "`custom_nodes` is not supported"),
         ("version: 1", "metric_nodes: [water]", "Did you mean 'next_water'"),
         ("version: 1", "metric_nodes: [bill]", "no learned node is listed"),
