@@ -120,7 +120,7 @@ class _Relations:
         return np.where(inside, self.places[at].cells[rows.clip(0, self.logs.rows - 1)], np.nan)
 
     def _copies_of(self, action: int) -> dict[int, str]:
-        found = {}
+        found: dict[int, str] = {}
         for when, cells in ((" of the row before", self.before[:, action]), ("", self.now[:, action])):
             found |= {at: when for at in self.leaves if relations.copies(cells, self.now[:, at])}
         return found

@@ -14,7 +14,12 @@ from revive.task.names import folded
 Chunks = list[pa.Array]
 """A column in pieces, which may differ in type: a piece of text that held only numbers is kept as numbers."""
 
-BLANKS = frozenset(["", "-", "--", "---", "–", "—", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])  # noqa: RUF001
+BLANKS = frozenset(
+    [
+        *("", "-", "--", "---", "\u2013", "\u2014", "?", "na", "n/a", "<na>", "nan", "null", "none", "\\n"),
+        *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
+    ]
+)
 
 _SPACES = "[ \u00a0\u202f\u2009]"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"

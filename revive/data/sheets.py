@@ -108,7 +108,7 @@ class _Text(TableSource):
         self._limit(self.source.stat().st_size, MAX_TEXT_BYTES, "bytes")
         with open(self.source, encoding=dialect.encoding, newline="") as file:
             reading = iter(lambda: file.readline(MAX_LINE_BYTES + 1), "")
-            lines = []
+            lines: list[str] = []
             for line in itertools.islice(reading, (dialect.skip_rows or 0) + TOP_ROWS):
                 self._limit(len(line), MAX_LINE_BYTES, "characters on one line")
                 lines.append(line if lines else line.removeprefix("\ufeff"))

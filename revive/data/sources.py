@@ -62,7 +62,9 @@ def _expand(given: DataSource, number: int) -> Iterator[tuple[object, str, Any]]
 
 def _matching_files(pattern: Path) -> list[Path]:
     if os.path.isdir(pattern):
-        raise ReviveError(f"{pattern} is a folder. Name the files in it, as in {pattern / '*.npz'}.")
+        raise ReviveError(
+            f"{pattern} is a folder. Name the files in it, as in {pattern / '*.csv'} or {pattern / '*.npz'}."
+        )
     matches = [str(pattern)] if os.path.exists(pattern) else sorted(glob.glob(str(pattern), recursive=True))
     if files := [Path(match) for match in matches if os.path.isfile(match)]:
         return files

@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 
 from revive.data.cells import Cells, Chunks, as_text
 from revive.errors import ReviveError
-from revive.task.layout import DATE_ORDERS, Dialect
+from revive.task.layout import DATE_ORDERS, EPOCHS, Dialect
 
 _MOST_SPELLINGS = 6
 _MOST_TRIES = 30
+_SPREADSHEET_DAYS_TO_1970 = 25_569
 _PARTS = re.compile(
     r"(?P<date>.+?)(?:(?P<joint>,? +|[T_])"
     r"(?P<clock>\d{1,2}:\d\d[\d:.,]*(?: ?[AaPp][Mm])?)(?P<zone> ?(?:Z|UTC|[-+][\d:]+))?)?"
@@ -47,6 +48,11 @@ def read_stamps(columns: list[Chunks], dialect: Dialect, where: str) -> Stamps:
     kind = columns[0][0].type
     if len(columns) == 1 and (pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)):
         return Stamps(_seconds(pa.chunked_array(columns[0])), not pa.types.is_duration(kind))
+    if dialect.time_format in EPOCHS:
+        numbers = Cells(columns[0], dialect).numbers
+        if dialect.time_format == "unix":
+            return Stamps(numbers * dialect.time_unit, dated=True)
+        return Stamps(((numbers - _SPREADSHEET_DAYS_TO_1970) * 86_400).round(3), dated=True)
     if len(columns) == 1 and not dialect.time_format and _starts_with_numbers(columns[0], dialect):
         return Stamps(Cells(columns[0], dialect).numbers * dialect.time_unit, dated=False)
     text = as_text(columns[0])

@@ -24,8 +24,9 @@ def table_columns(task: Task) -> list[str]:
 
 
 def open_table(task: Task, columns: Sequence[str], name: str, source: Any) -> Sheet:
-    """Read in the first of the task's dialects under which the table has its time column."""
-    table, layout, errors = table_source(name, source), task.data, []
+    """Read in the first dialect that finds its time column. A table without states tries those of `joined` first."""
+    table, layout, errors, fitting = table_source(name, source), task.data, [], []
+    states = {column.name for state in task.states for column in task.columns[state]}
     for dialect in (layout.dialect, *layout.joined):
         keys = [*dialect.time, *([layout.episode] if layout.episode else [])]
         try:
@@ -35,8 +36,12 @@ def open_table(task: Task, columns: Sequence[str], name: str, source: Any) -> Sh
         except ReviveError as error:
             errors.append(error)
             continue
-        return table.read(header, positions, keys)
-    raise errors[0]
+        fitting.append((header, positions, keys))
+        if dialect is not layout.dialect or states & positions.keys():
+            break
+    if not fitting:
+        raise errors[0]
+    return table.read(*fitting[-1])
 
 
 def _check_header(

@@ -16,6 +16,7 @@ from revive.task.layout import Layout
 
 _UNSTAMPED_SHARE = 0.02
 _FEW_UNSTAMPED = 3
+_YEAR_3000 = 3.25e10
 
 
 @dataclass(eq=False)
@@ -38,8 +39,9 @@ class TimedSheet:
             return cls(sheet, order, order + np.searchsorted(sheet.torn, sheet.lines) * 1.0, False, episodes, labels)
         where = f"{sheet.name}, column {sheet.dialect.time[0]!r}"
         stamps = read_stamps([sheet.columns[name] for name in sheet.dialect.time], sheet.dialect, where)
-        _report_unstamped(sheet, ~np.isfinite(stamps.seconds), where)
-        order = order[np.isfinite(stamps.seconds)]
+        readable = np.abs(stamps.seconds) < (_YEAR_3000 if stamps.dated else np.inf)
+        _report_unstamped(sheet, ~readable, where)
+        order = order[readable]
         if len(labels) > 1:  # several units may take turns in one table
             order = order[np.argsort(episodes[order], kind="stable")]
         steps = np.diff(stamps.seconds[order])[np.diff(episodes[order]) == 0]

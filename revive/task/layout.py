@@ -7,6 +7,7 @@ from revive.task.durations import parse_duration
 from revive.task.place import Place
 
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+EPOCHS = ("unix", "spreadsheet")
 MAX_GAP_ROWS = 1000
 MAX_SKIPPED_ROWS = 1000
 
@@ -103,10 +104,9 @@ def _given(section: Any, known: tuple[str, ...], place: Place) -> dict[str, Any]
     keys = place.mapping(section, "{time: Timestamp, period: 1min}")
     for key in keys:
         place.choice(key, known, "a key of this section")
-    for key in ("decimal", "thousands", "separator"):
-        if key in keys and keys[key] is None:
-            raise (place / key).expected('a character in quotes, such as ","', None)
-    return {key: value for key, value in keys.items() if value is not None}
+        if keys[key] is None:
+            raise (place / key).error('it has no value. Give one, in quotes if it is a sign such as ",", or remove it.')
+    return keys
 
 
 def _joined(entry: Any, main: Dialect, place: Place) -> Dialect:
@@ -122,8 +122,8 @@ def _time_columns(value: Any, place: Place) -> tuple[str, ...]:
 
 
 def _time_format(value: Any, place: Place) -> str:
-    if not isinstance(value, str) or "%" not in value:
-        raise place.expected('a strptime pattern in quotes, such as "%Y%m%d %H%M"', value)
+    if not isinstance(value, str) or ("%" not in value and value not in EPOCHS):
+        raise place.expected('`unix`, `spreadsheet` or a strptime pattern in quotes, such as "%Y%m%d %H%M"', value)
     return value
 
 

@@ -103,5 +103,5 @@ def test_a_damaged_npz_never_gives_other_numbers(tmp_path, compressed):
 
 def test_another_extension_says_how_to_save(tmp_path):
     np.save(tmp_path / "logs.npy", np.zeros(3))
-    with pytest.raises(ReviveError, match=r"must end in .npz.*numpy.savez"):
+    with pytest.raises(ReviveError, match=r"must end in .csv.*.npz.*numpy.savez"):
         read(tmp_path / "logs.npy")

@@ -18,7 +18,7 @@ _SINGLE = {
     "decimal": ("SIGN", "the decimal mark: . or ,"),
     "thousands": ("SIGN", "the mark between thousands"),
     "date_order": ("ORDER", "dmy, mdy or ymd"),
-    "time_format": ("PATTERN", "a strptime pattern, for dates in an unusual spelling"),
+    "time_format": ("PATTERN", "unix, spreadsheet, or a strptime pattern for an unusual spelling"),
     "time_unit": ("DURATION", "what 1 is in a column of elapsed time, such as 1ms (default: 1s)"),
     "skip_rows": ("N", "rows above the header"),
     "sheet": ("NAME", "the worksheet of an xlsx file"),

@@ -169,13 +169,25 @@ def _with_time_read(dialect: Dialect, sheets: Sequence[Sheet], flags: Mapping[st
             doubt = doubt or error
             continue
         if not stamps.dated and flags.get("time_unit") is None:
-            units = [_UNITS[word] for word in shorten(dialect.time[0], keep_unit=True).split("_") if word in _UNITS]
-            return replace(
-                dialect,
-                time_unit=units[0] if units and not mostly(CLOCK, _start(sheet.columns[dialect.time[0]])) else 1.0,
-            )
+            is_text = mostly(CLOCK, _start(sheet.columns[dialect.time[0]]))
+            return dialect if is_text else _with_unit(dialect, stamps.seconds[np.isfinite(stamps.seconds)], where)
         if stamps.order:
             return replace(dialect, date_order=stamps.order)
     if doubt:
         raise doubt
     return dialect
+
+
+def _with_unit(dialect: Dialect, numbers: np.ndarray, where: str) -> Dialect:
+    """A column of numbers holds seconds, unless its name gives a unit or its size shows a date."""
+    units = [_UNITS[word] for word in shorten(dialect.time[0], keep_unit=True).split("_") if word in _UNITS]
+    usual, step = np.median(numbers) if len(numbers) else 0, usual_step(numbers) or 1
+    for unit in (1.0, 1e-3):
+        if 1e9 < usual * unit < 3e9:
+            return replace(dialect, time_format="unix", time_unit=unit)
+    if not units and 30_000 < usual < 60_000 and step < 0.5:
+        raise ReviveError(
+            f"{where}: {numbers[0]:.10g} could be a spreadsheet's date, or elapsed seconds. "
+            "Say which with --time-format spreadsheet or --time-unit 1s."
+        )
+    return replace(dialect, time_unit=units[0] if units else 1.0)

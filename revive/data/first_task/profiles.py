@@ -61,7 +61,8 @@ def _read_words(result: Profile, export: Export, cells: Cells, rows: np.ndarray)
         if advice := number_advice(word, export.dialect):
             flags = re.sub("(decimal|thousands)", r"--\1", advice)
             raise ReviveError(f"{place} is a number in another spelling. Give {flags}, or correct the cell.")
-        if (is_numeric and len(words) > _MOST_WORDS) or (_has_unit(word) and (is_numeric or len(words) > _MOST_STATES)):
+        spoils_numbers = is_numeric and (len(words) > _MOST_WORDS or re.search(r"\d", word))
+        if spoils_numbers or (_has_unit(word) and len(words) > _MOST_STATES):
             raise ReviveError(
                 f"{place} is not a number. Correct the column so that it holds bare numbers, name words that mean "
                 "no reading with --missing, or leave it out with --ignore."

@@ -50,12 +50,10 @@ def task_text(proposal: Proposal) -> str:
 
 
 def reward_text(proposal: Proposal) -> str:
-    state, *_ = (proposal.columns[name]["short"] for name in proposal.of("state"))
     listed = [
-        f"    #   {keys['short']}: {name!r}"
-        for role in ROLES
-        for name, keys in proposal.columns.items()
-        if keys["dim"] == role
+        f'    #   data["{variable}"][:, {at}] is {proposal.columns[name]["short"]}'
+        for role, variable in zip(ROLES, ("next_state", "action", "external"), strict=True)
+        for at, name in enumerate(proposal.of(role))
     ]
     lines = [
         '"""What a controller should achieve. `revive optimize --reward` reads this file."""',
@@ -63,12 +61,11 @@ def reward_text(proposal: Proposal) -> str:
         "import torch",
         "",
         "",
-        "def get_reward(data: dict) -> torch.Tensor:",
-        '    """The reward of one step, in plant units. Higher is better."""',
-        "    # `data` holds each column under its short name. With next_ before it, a state is the step's result.",
+        "def get_reward(data: dict[str, torch.Tensor]) -> torch.Tensor:",
+        '    """The reward of one step, from values in plant units. Higher is better."""',
         *listed,
-        "    # For example, to hold a target of 50:",
-        f'    #   return -((data["next_{state}"] - 50) ** 2)',
+        "    # For example, to hold the first state at 50:",
+        '    # return -((data["next_state"][:, 0] - 50) ** 2)',
         '    raise NotImplementedError("Write the reward here.")',
     ]
     return "\n".join(lines) + "\n"
