@@ -167,6 +167,25 @@ def fit(kwargs):
     error = kwargs["node_dist"].mode - kwargs["expert_data"][kwargs["node_name"]]
     return (error.square() * kwargs["isnan_index"]).mean()
 """
+NETWORKS = """
+class Line(torch.nn.Module):
+    def __init__(self, spec):
+        super().__init__()
+        self.layer = torch.nn.Linear(sum(spec.inputs.values()), spec.width)
+
+    def forward(self, data):
+        return self.layer(torch.cat(list(data.values()), -1))
+
+class Noisy(Line):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.norm = torch.nn.BatchNorm1d(1)
+        self.first = sum(spec.categories)
+
+    def forward(self, data):
+        centre = super().forward(data)
+        return centre, self.norm(data["x"]).sigmoid().expand_as(centre)[:, self.first :]
+"""
 MIXED = [
     {"type": "continuous", "min": -0.5, "max": 0.5},
     {"type": "category", "values": [7, 0, 2]},
@@ -199,6 +218,11 @@ def _stacked(graph, **frames):
 
 def _expert(graph, **functions):
     return Plant(graph, sections=experts(**functions), files={"known": KNOWN})
+
+
+def custom(plant, **classes):
+    section = {"custom_nodes": {node: f"networks.{name}" for node, name in classes.items()}}
+    return replace(plant, sections=plant.sections | section).with_files(networks=NETWORKS)
 
 
 PLAIN = Plant()
@@ -236,4 +260,14 @@ PLANTS = {
     "one-row trajectories": Plant(arrays=record((1,) * 96)),
     "one long trajectory": Plant(arrays=record((160,))).with_arrays(next_x=None),
     "flat sensor": Plant().with_arrays(e=np.full((192, 1), 1e6)),
+    "contextual": PLAIN.with_nodes(u={"backbone": "contextual_lstm"}, next_x={"backbone": "contextual_gru"}),
+    "counters": PLAIN.with_nodes(u={"step_input": True, "traj_id": True}, next_x={"step_input": True}),
+    "frozen": PLAIN.with_nodes(u={"freeze": True}),
+    "custom": custom(PLAIN, u="Noisy", next_x="Line"),
+    "cut stacks": Plant({"u": ["x", "ts_u"], "next_x": ["x", "ts_x", "u", "e"]}).with_nodes(
+        x={"ts": 5, "ts_length": 2}, u={"ts": 2, "ts_length": 1}
+    ),
+    "carried cut stack": Plant({"next_x": ["x", "ts_x", "u"], "next_ts_x": ["ts_x", "next_x"]}).with_nodes(
+        x={"ts": 4, "ts_length": 2}
+    ),
 }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from revive.errors import ReviveError, suggest
 from revive.model.blueprint import is_plant
 from revive.task.control_settings import Reading
-from revive.task.graph import Task
+from revive.task.graph import TRAJECTORY, Task
 from revive.task.wiring import ancestors, same_step_inputs
 
 Actions = dict[str, tuple[str, ...]]
@@ -55,6 +55,8 @@ def default_actions(task: Task) -> list[str]:
 def _inputs(task: Task, name: str, actions: list[str], chosen: tuple[str, ...] | None) -> tuple[str, ...]:
     if chosen is None:
         chosen = task.nodes[name].inputs if name in task.nodes else leaves(task, actions)
+        # The plant that a policy meets is none of the logged trajectories.
+        chosen = tuple(read for read in chosen if read != TRAJECTORY or read not in task.counters)
     if not chosen:
         raise ReviveError(
             f"A policy for {name!r} would have nothing to read: the graph has no other state or external."
@@ -67,7 +69,7 @@ def _inputs(task: Task, name: str, actions: list[str], chosen: tuple[str, ...] |
 
 
 def _known_before(task: Task, name: str, actions: list[str]) -> set[str]:
-    known = {*leaves(task, actions), *actions[: actions.index(name)]}
+    known = {*leaves(task, actions), *task.counters, *actions[: actions.index(name)]}
     if name in task.externals:
         return known | {key for key, stack in task.stacks.items() if stack.delay or stack.source in known - {*actions}}
     earlier = list(task.nodes)[: list(task.nodes).index(name)]

@@ -14,7 +14,7 @@ from revive.control.tuning import Parameters, tuned_actions
 from revive.control.units import Units
 from revive.data.scaling import Scale
 from revive.errors import ReviveError
-from revive.task.graph import Task
+from revive.task.graph import STEP, Task
 from revive.task.user_code import Expert
 
 Arrays = dict[str, np.ndarray]
@@ -77,6 +77,7 @@ class DeployedPolicy:
     def reset(self, previous: Mapping[str, ArrayLike] | None = None) -> None:
         """Begins an episode. With the plant's `previous` actions, limits on change hold from the first step on."""
         self._memory: Tensor | None = None
+        self._steps = 0
         if previous is not None and self._step.memory_width:
             actions = np.concatenate(
                 list(read_inputs(previous, self.actions, self._step.policy.scaling)[0].values()), 1
@@ -85,9 +86,15 @@ class DeployedPolicy:
             self._memory[:, 0], self._memory[:, 2 : 2 + actions.shape[1]] = 1, torch.from_numpy(actions)
 
     def infer(self, values: Mapping[str, ArrayLike]) -> np.ndarray | Arrays:
-        """The action for inputs of [W] or [B, W], in plant units. Several actions come as a dict."""
-        arrays, single = read_inputs(values, self.inputs, self._step.policy.scaling)
-        batch = len(arrays[self.inputs[0]])
+        """The action for inputs of [W] or [B, W], in plant units. Several actions come as a dict.
+
+        `step_node_` may be left out. It then counts the calls since `reset`.
+        """
+        counted = STEP in self.inputs and len(self.inputs) > 1 and isinstance(values, Mapping) and STEP not in values
+        given = [name for name in self.inputs if name != STEP or not counted]
+        arrays, single = read_inputs(values, given, self._step.policy.scaling)
+        batch = len(arrays[given[0]])
+        arrays = {name: arrays.get(name, np.full((batch, 1), float(self._steps))) for name in self.inputs}
         if self._memory is not None and len(self._memory) != batch:
             raise ReviveError(
                 f"The policy remembers {len(self._memory)} trajectories, but got {batch}. Call reset() first."
@@ -95,6 +102,7 @@ class DeployedPolicy:
         with torch.no_grad():
             actions, memory = self._step([torch.from_numpy(array) for array in arrays.values()], self._memory)
         self._memory = memory if self._step.memory_width else None
+        self._steps += 1
         return _answer(dict(zip(self.actions, (action.numpy() for action in actions), strict=True)), single)
 
 

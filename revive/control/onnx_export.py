@@ -23,7 +23,7 @@ from revive.data.scaling import Scale
 from revive.data.table import Table
 from revive.errors import ReviveError
 from revive.model.fixed_nodes import FunctionNode
-from revive.model.network_node import NetworkNode
+from revive.model.learned_node import LearnedNode
 from revive.model.simulator import Simulator
 
 FORMAT = 1
@@ -207,7 +207,7 @@ def _culprit(simulator: Simulator, names: Sequence[str], table: Table) -> str:
 def _alone(node: nn.Module, inputs: Sequence[str]) -> nn.Module:
     def call(tensors: list[Tensor]) -> Tensor:
         values = dict(zip(inputs, tensors, strict=True))
-        if not isinstance(node, NetworkNode):
+        if not isinstance(node, LearnedNode):
             return node(values)
         known = {name: torch.ones_like(value, dtype=torch.bool) for name, value in values.items()}
         return node.read(Rows(values, known, known[inputs[0]][..., 0])).point

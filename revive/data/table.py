@@ -1,19 +1,22 @@
 """The logs as one normalised table on the device. Windows and stacks are index gathers from it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from revive.data.counters import UNKNOWN, with_counters
 from revive.data.logs import Logs
 from revive.data.rows import Rows, Values
 from revive.data.scaling import Scale, frame_order
-from revive.task.graph import Stack, Task
+from revive.task.graph import TRAJECTORY, Stack, Task
 
 
 class Table:
     def __init__(self, task: Task, logs: Logs, scaling: Mapping[str, Scale], device: torch.device | str = "cpu"):
+        logs = with_counters(task, logs)
         self.task, self.logs, self.device = task, logs, torch.device(device)
         self.widths = {name: scaling[name].width for name in logs.values}
         # One more row, all missing, stands for every place outside a trajectory.
@@ -25,6 +28,7 @@ class Table:
         self.end = self.tensor(np.repeat(logs.ends, logs.ends - logs.begins))
         self.stacks = [stack for stack in task.stacks.values() if stack.source in logs.values]
         self._orders = {s.name: self.tensor(frame_order(scaling[s.name], scaling[s.source])) for s in self.stacks}
+        self._unknown = scaling[TRAJECTORY].encode(np.array([UNKNOWN])).item() if TRAJECTORY in task.counters else None
 
     @property
     def observed(self) -> frozenset[str]:
@@ -41,6 +45,12 @@ class Table:
         for stack in self.stacks:
             values |= self._stack(stack, rows, valid)
         return Rows.from_gaps(values, valid, past)
+
+    def unnumbered(self, rows: Rows, windows: Tensor) -> Rows:
+        """The rows, with the windows marked in [M, B] as if they came from an unknown trajectory."""
+        assert self._unknown is not None
+        number = rows.values[TRAJECTORY].masked_fill(windows[:, None, :, None], self._unknown)
+        return replace(rows, values=rows.values | {TRAJECTORY: number})
 
     def can_start(self) -> np.ndarray:
         """[N]. True for the rows in which no leaf is missing."""

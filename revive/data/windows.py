@@ -10,6 +10,7 @@ from torch import Generator, Tensor
 from revive.data.rows import Rows
 from revive.data.table import Table
 from revive.errors import ReviveError
+from revive.task.graph import TRAJECTORY
 
 
 class Side:
@@ -114,7 +115,11 @@ class Sampler:
         dice = torch.randint(2**31 - 1, shape, generator=self.generator, device=self.starts.device)
         place, luck = dice[..., self.rank :: self.workers]
         starts = self.starts.gather(1, place % self.counts).long()
-        return self.side.windows(starts, self.steps, self.past, self._remembered(luck / 2**31))
+        rows = self.side.windows(starts, self.steps, self.past, self._remembered(luck / 2**31))
+        if TRAJECTORY not in self.side.table.task.counters:
+            return rows
+        # New trajectories have no number, so nodes also learn to do without. The low digits are a second die.
+        return self.side.table.unnumbered(rows, luck % 1000 < 1000 * self.forget)
 
     def _remembered(self, luck: Tensor) -> Tensor | None:
         """Of the windows that forget, half keep no history and half a random part of it."""

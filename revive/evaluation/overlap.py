@@ -18,7 +18,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def seen_in_training(trial: Trial) -> list[Seen]:
     """For each file. One that was cut or joined anew is known by the rows that it shares with the run's sample."""
     task, sample = trial.simulator.task, trial.training.sample
-    names = [name for name in sample.values if task.base(name) == name and name not in task.stacks]
+    names = [name for name in sample.values if task.base(name) == name and name not in {*task.stacks, *task.counters}]
     names = [name for name in names if name not in task.nodes or name in trial.simulator.controllers]
     hashes, telling = _stretches(trial.logs, names)
     learned, told = _stretches(sample, names)

@@ -79,7 +79,7 @@ class Cloning(Phase):
     def advance(self, step: int) -> Metrics:
         for pupil in self._awake():
             pupil.advance(step)
-        metrics = {"loss": sum(pupil.latest[0] for pupil in self._pupils)}
+        metrics = {"loss": torch.stack([pupil.latest[0] for pupil in self._pupils]).sum(0)}
         for pupil in self._pupils:
             metrics[f"loss/{pupil.name}"], metrics[f"gradient_norm/{pupil.name}"] = pupil.latest.clone()
         return metrics

@@ -57,11 +57,11 @@ def _trained(task: Task, observed: Collection[str], group: MatcherGroup, sees: t
     behind = ancestors([name for name in named if name not in task.networks], passes_through)
     behind |= ancestors(named, passes_through).difference(observed)
     hidden = {name for each in find_groups(task, observed) if set(each.logged) & {*named} for name in each.hidden}
-    trains = tuple(name for name in task.networks if name in {*named, *behind, *hidden})
+    trains = tuple(name for name in task.trained if name in {*named, *behind, *hidden})
     if not trains:
         raise ReviveError(
             f"adversarial.matcher.groups: the matcher of {list(sees)} trains no node. "
-            f"Under `trains`, name some of: {', '.join(task.networks)}."
+            f"Under `trains`, name some of: {', '.join(task.trained)}."
         )
     return trains
 

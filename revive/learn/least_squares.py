@@ -22,6 +22,8 @@ _GRAM_WORK = 2e10  # multiplications for each member, beyond which rows are thin
 def start_linear(simulator: Simulator, training: Side) -> None:
     sample = training.windows(training.spread_out(STATISTICS_ROWS, 1, rollout=False), 1)
     for name, node in simulator.networks.items():
+        if not isinstance(node, NetworkNode):
+            continue
         node.features.fit(sample)
         node.linear_map.reach.copy_(PRODUCT_REACH * node.features.extent()[..., : node.linear_map.factor_count])
         if name in simulator.observed and node.head.numeric:
@@ -80,7 +82,8 @@ def _drop_wrong_signs(simulator: Simulator, node: NetworkNode, gram: Tensor, ter
         sums = simulator.task.nodes[effect.node].kind == "sum" and node.name in simulator.task.nodes[effect.node].inputs
         # A state's effect on itself is partly in the base, not in these weights.
         if effect.cause in node.inputs and effect.cause != node.state and (sums or effect.node == node.name):
-            before = sum(simulator.scaling[name].width for name in node.inputs[: node.inputs.index(effect.cause)])
+            inputs = node.features.inputs
+            before = sum(simulator.scaling[name].width for name in inputs[: inputs.index(effect.cause)])
             cause = before + slot_at(simulator.scaling[effect.cause], effect.cause_column).start
             column = slot_at(simulator.scaling[node.name], effect.column).start - node.head.first_numeric
             for member in torch.nonzero(effect.sign * weights[:, cause, column] < 0)[:, 0].tolist():

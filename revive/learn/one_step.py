@@ -29,6 +29,7 @@ class Group:
     logged: tuple[str, ...]
     hidden: tuple[str, ...]
     networks: tuple[str, ...]
+    """Frozen ones included. At least one is not."""
 
     @property
     def name(self) -> str:
@@ -43,7 +44,7 @@ def find_groups(task: Task, observed: Collection[str]) -> list[Group]:
         if learned := members.intersection(task.networks):
             members = members.union(*(group for group in joined if group & learned))
             joined = [group for group in joined if not group & learned] + [members]
-    for name in set(task.networks).difference(*joined):
+    for name in set(task.trained).difference(*joined):
         raise ReviveError(
             f"{task.path}: {name!r} has no data and feeds no node that has, so nothing can train it. "
             "Add its array to the data, or remove the node."
@@ -55,18 +56,20 @@ def find_groups(task: Task, observed: Collection[str]) -> list[Group]:
             networks=tuple(name for name in task.networks if name in group),
         )
         for group in joined
+        if group.intersection(task.trained)
     ]
 
 
 class OneStepLoss:
     def __init__(self, simulator: Simulator, context: Context, group: Group) -> None:
         self.simulator, self.context, self.group, self.team = simulator, context, group, context.team
-        self.nodes = [simulator.networks[name] for name in group.networks]
+        networks = [simulator.networks[name] for name in group.networks]
+        self.nodes = [node for node in networks if not node.frozen]
         self.user_losses = {name: loss for name, loss in context.code.losses.items() if name in group.logged}
         self._graphs = member_graphs(simulator) if self.user_losses else []
         self.penalties = effect_penalties(simulator, context, group.networks)
         self._past = simulator.past_of(group.networks)
-        self._steps = context.settings.cloning.window if any(node.recurrent for node in self.nodes) else 1
+        self._steps = context.settings.cloning.window if any(node.recurrent for node in networks) else 1
         batch = max(1, context.settings.cloning.batch // self._steps)
         self._sampler = context.sampler(batch, self._steps, self._past, rollout=False)
 
@@ -128,7 +131,7 @@ class OneStepLoss:
         return (loss + self.team.mean(shape, usable[:, :, :some]).sum(-1)) / 2
 
     def _weights(self, forecast: Forecast, usable: Tensor) -> Tensor | float:
-        """The plain likelihood weighs a row's error by 1 / spread², and so neglects rows that it finds hard at first."""
+        """The plain likelihood weighs a row's error by 1 / spread², so it neglects rows that it finds hard at first."""
         head = forecast.head
         if not (head.continuous and self.context.settings.cloning.even_weighting):
             return 1.0

@@ -6,13 +6,14 @@ import torch
 from loguru import logger
 
 from revive.errors import ReviveError
-from revive.learn.contests import plan_contests
+from revive.learn.contests import Contest, plan_contests
 from revive.learn.one_step import OneStepLoss, find_groups
 from revive.learn.phase import Context
 from revive.learn.rewards import rule_reward
 from revive.learn.user_graph import member_graphs
 from revive.model.fixed_nodes import FunctionNode
 from revive.model.simulator import Simulator, pick_sample
+from revive.task.wiring import ancestors
 
 _USE_TORCH = "Write it with torch, and add `-> torch.Tensor` to its `def` line."
 
@@ -24,12 +25,28 @@ def rehearse(simulator: Simulator, context: Context) -> None:
         raise ReviveError(f"{task.path}: {name!r} has a loss of its own, but no data. Add its array to the data.")
     for group in find_groups(task, simulator.observed):
         _try_loss(OneStepLoss(simulator, context, group))
-    plan_contests(task, simulator.observed, adversarial, rule)
+    contests = plan_contests(task, simulator.observed, adversarial, rule)
     context.exam(1, 1, 0, rollout=True)
     _try_rollout(simulator, context)
     if adversarial.rounds and adversarial.generator == "svg":
         for expert in _numpy_experts(simulator, task.nodes):
             logger.warning(f"{expert} passes no gradient, so `svg` learns nothing through it. {_USE_TORCH}")
+    if adversarial.rounds and adversarial.generator == "ppo":
+        for name in _beyond_ppo(simulator, contests):
+            logger.warning(
+                f"The matchers do not train {name!r}: it is hidden and feeds no sampled node, so `ppo` has no "
+                "likelihood ratio for it. It learns from the logs alone. With adversarial.generator=svg they do."
+            )
+
+
+def _beyond_ppo(simulator: Simulator, contests: Iterable[Contest]) -> list[str]:
+    through_hidden = {name: simulator.task.nodes[name].inputs for name in simulator.hidden}
+    meant, reached = set(), set()
+    for contest in contests:
+        sampled = {name: simulator.task.nodes[name].inputs for name in contest.trains if name in simulator.observed}
+        meant |= set(contest.trains)
+        reached |= ancestors(sampled, through_hidden | sampled) if sampled else set(contest.trains)  # then `svg` runs
+    return [name for name in simulator.hidden if name in meant - reached]
 
 
 def _try_loss(loss: OneStepLoss) -> None:
@@ -38,7 +55,7 @@ def _try_loss(loss: OneStepLoss) -> None:
         where = " or ".join(function.where for function in loss.user_losses.values())
         raise ReviveError(f"{where} gave NaN or infinity on its first batch. Guard its divisions and logarithms.")
     for node in [node for node in loss.nodes if node.name in loss.group.hidden]:
-        weights = list(node.parameters())
+        weights = [parameter for parameter in node.parameters() if parameter.requires_grad]
         slopes = (
             torch.autograd.grad(value.sum(), weights, retain_graph=True, allow_unused=True) if value.grad_fn else ()
         )

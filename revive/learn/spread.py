@@ -16,7 +16,7 @@ def calibrate_untrained_spread(loss: OneStepLoss, held_out: Rows, everywhere: bo
     """Where a loss has left a column's spread as it began, makes it the size of the held-out residuals."""
     simulator, team = loss.simulator, loss.team
     rows = simulator.fill(held_out, loss.group.hidden)
-    for name in [name for name in loss.group.networks if name in simulator.observed]:
+    for name in [node.name for node in loss.nodes if node.name in simulator.observed]:
         forecast, window = simulator.networks[name].read(rows), rows.window
         first = forecast.head.first_numeric
         known = loss.usable(name, window)[..., first:]
@@ -34,7 +34,7 @@ def adapt_spread(simulator: Simulator, logged: Rows, how: Literal["mean", "max"]
     simulated = simulator.free_run(logged, pick_point)
     rows = simulator.fill(logged.continued(simulated, window.valid), simulator.hidden)
     for name, node in simulator.networks.items():
-        if name in simulator.observed and node.head.numeric:
+        if name in simulator.observed and node.head.numeric and not node.frozen:
             known = window.known[name][..., node.head.first_numeric :]
             error = (simulated[name] - window.values[name])[..., node.head.first_numeric :].abs() * known
             wanted = team.mean(error, known) if how == "mean" else team.gathered(error).amax((1, 2)) / 3

@@ -41,7 +41,7 @@ def survey(held_out: Side, scaling: Mapping[str, Scale], settings: Settings, gen
         node = table.task.nodes[name]
         memory = node.options.memory
         plan = NodePlan(lags=memory.lags, latent=memory.latent) if memory else NodePlan()
-        if table.observed.issuperset([name, *node.inputs]):
+        if not node.custom and table.observed.issuperset([name, *node.inputs]):
             node_survey = _Survey(held_out, starts, name, scaling, settings, generator)
             plan = node_survey.choose(plan)
             if node_survey.plant and not feedback:
@@ -67,9 +67,9 @@ class _Survey:
         self.state = task.base(name) if task.base(name) in self.node.inputs else None
         self.plant = is_plant(task, name)
         echo = None if self.plant else name
-        self.lags = self._possible_lags(held_out, starts, Features(1, self.node.inputs, echo, 1, scaling))
+        self.lags = self._possible_lags(held_out, starts, Features(1, task.signals(name), echo, 1, scaling))
         self.rows = held_out.windows(starts, 1, self.lags[-1])
-        features = Features(1, self.node.inputs, echo, self.lags[-1], scaling).to(starts.device)
+        features = Features(1, task.signals(name), echo, self.lags[-1], scaling).to(starts.device)
         self.frame = features.frame
         features.fit(self.rows.window.map(lambda tensor: tensor.transpose(0, 1)))
         self.most = self._most_products(features)

@@ -7,12 +7,14 @@ import torch
 from loguru import logger
 from numpy.typing import ArrayLike
 
+from revive.data.counters import UNKNOWN
 from revive.data.logs import Logs
 from revive.data.rows import Rows, Values
 from revive.data.table import Table
 from revive.errors import ReviveError, suggest
 from revive.model.ensemble import Ensemble
 from revive.model.simulator import Simulator
+from revive.task.graph import STEP, TRAJECTORY
 
 Arrays = dict[str, np.ndarray]
 
@@ -38,12 +40,13 @@ class Environment:
         `start` holds each state, [B, W]. `given` holds the externals and any nodes to impose, [B, T, W]; `steps` is
         needed only when it is empty. `history` holds the rows before the start, [B, P, W], for nodes with memory.
         With `sample`, each trajectory follows one member and draws its noise from `seed`. Without, the result is the
-        members' mean.
+        members' mean. If nodes read `step_node_` or `traj`, `start` may hold those too, [B, 1]. By default the steps
+        count from the first row of `history`, and the trajectory is an unknown one.
         """
         task, simulator = self._task, self._simulator
         given, history = ({} if arrays is None else arrays for arrays in (given, history))
         unread = self._unread_externals
-        first = self._read("start", start, [*task.states, *task.stacks, *unread], "[B, W]")
+        first = self._read("start", start, [*task.states, *task.stacks, *task.counters, *unread], "[B, W]")
         future = self._read("given", given, [*task.externals, *task.nodes], "[B, T, W]")
         past = self._read("history", history, list(task.columns), "[B, P, W]")
         self._require("start", first, [name for name in task.states if name not in task.stacks])
@@ -52,7 +55,7 @@ class Environment:
         batch = _agreed("trajectories", {"start": first, "given": future, "history": past}, axis=0)
         steps = _steps(steps, _agreed("steps", {"given": future}, axis=1))
         future = {name: array[:, :steps] for name, array in future.items()}
-        self._warn_of_unfamiliar("start", first)
+        self._warn_of_unfamiliar("start", {name: first[name] for name in first if name not in task.counters})
         self._warn_of_unfamiliar("given", future)
         rows = self._first_rows(first, future, past, batch or 1)
         imposed = {name: self._encode(name, array) for name, array in future.items()}
@@ -90,6 +93,8 @@ class Environment:
             if bad.any():
                 raise ReviveError(f"{argument}[{name!r}] is not finite at {np.argwhere(bad)[0].tolist()}.")
             self._check_cells(f"{argument}[{name!r}]", name, array)
+            if name in self._task.counters:
+                self._check_count(f"{argument}[{name!r}]", name, array[~np.isnan(array)])
         return read
 
     def _check_cells(self, where: str, name: str, array: np.ndarray) -> None:
@@ -101,6 +106,15 @@ class Environment:
         if absurd.any():
             place = np.argwhere(absurd.any(-1))[0].tolist()
             raise ReviveError(f"{where} is absurdly far from the logged range at {place}. Check its units.")
+
+    def _check_count(self, where: str, name: str, counts: np.ndarray) -> None:
+        last = self._simulator.scaling[name].slots[0].high
+        if name == STEP and ((counts < 0) | (counts % 1 != 0)).any():
+            raise ReviveError(f"{where} must hold step numbers: whole, and from 0.")
+        if name == TRAJECTORY and ((counts < UNKNOWN) | (counts > last) | (counts % 1 != 0)).any():
+            raise ReviveError(
+                f"{where} must hold a training trajectory's number, 0 to {last:.0f}, or {UNKNOWN} for none."
+            )
 
     @staticmethod
     def _require(argument: str, arrays: Arrays, names: list[str]) -> None:
@@ -117,6 +131,11 @@ class Environment:
             cells[name] = np.full((batch, length + 1, len(task.columns[name])), np.nan)
             cells[name][:, :length] = past.get(name, np.nan)
             cells[name][:, length] = future[name][:, 0] if name in future else first.get(name, np.nan)
+        for name in task.counters:
+            if name in first:
+                cells[name] = first[name][:, None] + (name == STEP) * np.arange(-length, 1)[:, None]
+            elif name in past and length:
+                cells[name][:, length] = past[name][:, -1] + (name == STEP)
         derived = {f"next_{name}" for name in task.states} - stacks - past.keys()
         for name in derived:
             cells[name][:, :length] = cells[task.base(name)][:, 1:]

@@ -98,12 +98,16 @@ class Stacker(nn.Module):
 
     order: Tensor
     later_frames: Tensor
+    due_places: Tensor
 
     def __init__(self, stack: Stack, scaling: Mapping[str, Scale]) -> None:
         super().__init__()
         self.stack, self.frame = stack, scaling[stack.source].width
         self.register_buffer("order", torch.tensor(frame_order(scaling[stack.name], scaling[stack.source])), False)
         self.register_buffer("later_frames", self.order.argsort()[self.frame :], False)
+        if stack.feed:
+            waiting = torch.tensor(frame_order(scaling[stack.feed], scaling[stack.source]))
+            self.register_buffer("due_places", waiting.argsort()[: self.frame], False)
 
     def push(self, stacked: Tensor, frame: Tensor) -> Tensor:
         """Drops the oldest frame and appends this one."""
@@ -122,17 +126,28 @@ class Stacker(nn.Module):
         """From a row's stack to the frames before that row."""
         stacked, known = self.padded(stacked, known)
         if self.stack.delay:
-            return stacked
+            return torch.where(known, stacked, torch.nan) if self.stack.cut else stacked
         frames = torch.where(known, stacked, torch.nan)[..., self.order.argsort()]
         return torch.cat([frames[..., : self.frame], frames[..., : -self.frame]], -1)[..., self.order]
 
     def current(self, before: Tensor, values: Values) -> Tensor:
-        return before if self.stack.delay else self.after(before, values)
+        if not self.stack.cut:
+            return before if self.stack.delay else self.after(before, values)
+        source = values.get(self.stack.source)
+        return torch.where(before.isnan(), 0.0, before) if source is None else self._begun(before, source)
 
     def after(self, before: Tensor, values: Values) -> Tensor:
+        if self.stack.cut:
+            return self.push(values[self.stack.name], self.due(values))
         frame = values[self.stack.source]
-        pushed = self.push(before, frame)
-        return torch.where(pushed.isnan(), frame.tile(self.stack.frames)[..., self.order], pushed)
+        return self._begun(self.push(before, frame), frame)
+
+    def due(self, values: Values) -> Tensor:
+        """The frame that joins a delayed stack after this step."""
+        return values[self.stack.feed][..., self.due_places] if self.stack.feed else values[self.stack.source]
+
+    def _begun(self, stacked: Tensor, first: Tensor) -> Tensor:
+        return torch.where(stacked.isnan(), first.tile(self.stack.frames)[..., self.order], stacked)
 
 
 class ShiftNode(nn.Module):
@@ -142,4 +157,5 @@ class ShiftNode(nn.Module):
         self.frame = next(name for name in node.inputs if name != stacker.stack.name)
 
     def forward(self, values: Values) -> Tensor:
-        return self.stacker.push(values[self.stacker.stack.name], values[self.frame])
+        stack = self.stacker.stack
+        return self.stacker.push(values[stack.name], self.stacker.due(values) if stack.cut else values[self.frame])

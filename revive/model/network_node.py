@@ -1,55 +1,48 @@
 """A learned node: its state if it is a transition, plus a least-squares map, plus a network for what is left."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import torch
-from torch import Generator, Tensor, nn
+from torch import Generator, Tensor
 
 from revive.data.rows import Rows, Values
 from revive.data.scaling import Scale
 from revive.model.backbones import build_backbone
-from revive.model.blueprint import NodePlan, is_plant
-from revive.model.features import Features, Lagged
+from revive.model.blueprint import NodePlan, is_plant, shape_of
+from revive.model.features import Features
 from revive.model.head import Forecast, Head
 from revive.model.layers import Linear
+from revive.model.learned_node import LearnedNode, NodeMemory
 from revive.model.linear_map import LinearMap
 from revive.task.graph import Task
+from revive.task.settings import Settings
 from revive.task.shapes import NetworkShape
 
 
-class NodeMemory(NamedTuple):
-    lagged: Lagged | None = None
-    latent: Tensor | None = None
-    recurrent: Tensor | None = None
-    steps: int = 0
-    """Steps simulated since the history."""
-
-
-class NetworkNode(nn.Module):
+class NetworkNode(LearnedNode):
     def __init__(
         self,
         task: Task,
         name: str,
         scaling: Mapping[str, Scale],
         plan: NodePlan,
-        shape: NetworkShape,
-        members: int,
+        settings: Settings,
         generator: Generator,
         logged: bool = True,
     ) -> None:
-        super().__init__()
-        self.name, self.plan, self.inputs = name, plan, task.nodes[name].inputs
+        super().__init__(task, name, scaling, plan, settings.model)
+        members, shape = settings.model.members, shape_of(task, name, settings)
         self.state = task.base(name) if task.base(name) in self.inputs else None
         echo = name if logged and not is_plant(task, name) else None
-        self.features = Features(members, self.inputs, echo, plan.lags, scaling)
+        self.features = Features(members, task.signals(name), echo, plan.lags, scaling)
         self.head = Head(members, scaling[name], plan)
         self.linear_map = LinearMap(members, self.features, plan, self.head.numeric)
         self.filter = None
         if plan.latent:
             cell = NetworkShape(backbone="gru", width=plan.latent, depth=1)
             self.filter = build_backbone(cell, members, self.features.tokens(0), plan.latent, generator)
-        tokens = self.features.tokens(extra=2 * bool(plan.lags) + plan.latent)
+        counted = sum(embedding.width for embedding in self.embeddings.values())
+        tokens = self.features.tokens(extra=counted + 2 * bool(plan.lags) + plan.latent)
         self.backbone = build_backbone(shape, members, tokens, self.head.outputs, generator, zero_output=True)
         self.skip = Linear(members, tokens.width, self.head.outputs, generator, zero=True, bias=False)
 
@@ -58,7 +51,6 @@ class NetworkNode(nn.Module):
         return self.filter is not None or self.backbone.recurrent
 
     def forward(self, values: Values, memory: NodeMemory) -> tuple[Forecast, NodeMemory]:
-        """One step. Pass the memory through `remember` once the node's output has been chosen."""
         return self._forecast(values, memory, None)
 
     def remember(self, values: Values, memory: NodeMemory) -> NodeMemory:
@@ -68,7 +60,6 @@ class NetworkNode(nn.Module):
         return memory._replace(lagged=lagged, steps=memory.steps + 1)
 
     def read(self, rows: Rows) -> Forecast:
-        """The forecast for each row of the window, given the rows before it."""
         total = rows.valid.shape[1]
         lagged = self.features.lagged(rows, rows.past, total) if self.plan.lags else None
         memory = self._run_over(rows.history) if self.recurrent and rows.past else NodeMemory()
@@ -77,7 +68,6 @@ class NetworkNode(nn.Module):
         return self._forecast(window.values, memory._replace(lagged=lagged), known)[0]
 
     def recall(self, history: Rows) -> NodeMemory:
-        """The memory with which a rollout starts after these rows."""
         total = history.valid.shape[1]
         memory = self._run_over(history) if self.recurrent and total else NodeMemory()
         return memory._replace(lagged=self.features.lagged(history, total, total + 1) if self.plan.lags else None)
@@ -95,7 +85,8 @@ class NetworkNode(nn.Module):
 
     def _forecast(self, values: Values, memory: NodeMemory, known: Tensor | None) -> tuple[Forecast, NodeMemory]:
         features = self.features.current(values)
-        lagged, latent, extra = memory.lagged, memory.latent, []
+        lagged, latent = memory.lagged, memory.latent
+        extra = [embed(values[name]) for name, embed in self.embeddings.items()]
         if lagged is not None:
             features = torch.cat([features, lagged.frames], -1)
             extra += [1 - lagged.depth / self.plan.lags, lagged.depth == 0]

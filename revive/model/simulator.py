@@ -9,10 +9,13 @@ from torch import Generator, Tensor, nn
 
 from revive.data.rows import Rows, Values
 from revive.data.scaling import Scale
-from revive.model.blueprint import Blueprint, is_plant, shape_of
+from revive.model.blueprint import Blueprint, is_plant
+from revive.model.counters import Counter
+from revive.model.custom_node import CustomNode
 from revive.model.fixed_nodes import FunctionNode, ShiftNode, Stacker, SumNode
 from revive.model.head import Forecast
-from revive.model.network_node import NetworkNode, NodeMemory
+from revive.model.learned_node import LearnedNode, NodeMemory
+from revive.model.network_node import NetworkNode
 from revive.model.safety_clamp import SafetyClamp
 from revive.task.graph import Node, Task
 from revive.task.settings import Settings
@@ -45,7 +48,8 @@ class State(NamedTuple):
     """Each state variable, [M, 1, B, W]."""
     memory: dict[str, NodeMemory]
     frames: Values
-    """For each stack that rollouts rebuild, its source's rows before this step. NaN stands for the first to come."""
+    """For each stack that rollouts rebuild, its source's rows before this step. NaN stands for the first to come.
+    For each counter, its value at this step."""
 
 
 class Simulator(nn.Module):
@@ -63,7 +67,9 @@ class Simulator(nn.Module):
         self.members, self.observed = settings.model.members, frozenset(blueprint.observed)
         self.stackers = {name: Stacker(stack, scaling) for name, stack in task.stacks.items()}
         self.nodes = {name: self._build(node, experts, generator) for name, node in task.nodes.items()}
-        self.networks = {name: node for name, node in self.nodes.items() if isinstance(node, NetworkNode)}
+        self.networks = {name: node for name, node in self.nodes.items() if isinstance(node, LearnedNode)}
+        for frozen in (node for node in self.networks.values() if node.frozen):
+            frozen.requires_grad_(False)
         self.hidden = tuple(name for name in task.nodes if name not in self.observed)
         self.clamps = {
             name: SafetyClamp(scaling[name], settings.model.clamp)
@@ -73,7 +79,8 @@ class Simulator(nn.Module):
         # Registered by position, because a user's names need not be valid attribute names.
         self.parts = nn.ModuleList([*self.nodes.values(), *self.clamps.values(), *self.stackers.values()])
         self._rebuilt = {name: stacker for name, stacker in self.stackers.items() if not stacker.stack.carried}
-        self._reads = {name: [s for s in node.inputs if s in self._rebuilt] for name, node in task.nodes.items()}
+        self._reads = {name: self._rebuilt_for(node) for name, node in task.nodes.items()}
+        self._counters = {name: Counter(name, scaling[name]) for name in task.counters}
         self.eval()
 
     @property
@@ -114,11 +121,13 @@ class Simulator(nn.Module):
         for name in [name for name in values if name in self.stackers]:
             values[name] = self.stackers[name].padded(values[name], first.known[name])[0]
         frames = {name: each.before(first.values[name], first.known[name]) for name, each in self._rebuilt.items()}
+        frames |= {name: each.first(first.values[name], first.known[name]) for name, each in self._counters.items()}
         return State(values, {name: node.recall(history) for name, node in self.networks.items()}, frames)
 
     def step(self, state: State, given: Values, pick: Pick, acting: Acting | None = None) -> tuple[Values, State]:
         """Every variable of one step, and the next state. `given` holds the externals and any imposed nodes."""
-        values, memory, acting = state.values | given, dict(state.memory), acting or {}
+        counts = {name: state.frames[name] for name in self._counters}
+        values, memory, acting = state.values | counts | given, dict(state.memory), acting or {}
         for name in [name for name in self.task.externals if name in acting]:
             settled, stacks = values.keys() - acting.keys(), [each.stack for each in self._rebuilt.values()]
             self._rebuild([stack.name for stack in stacks if stack.delay or stack.source in settled], state, values)
@@ -130,15 +139,16 @@ class Simulator(nn.Module):
             if name in acting:
                 values[name] = acting[name](values)
                 continue
-            if isinstance(node, NetworkNode):
+            if isinstance(node, LearnedNode):
                 forecast, memory[name] = node(values, memory[name])
                 value = pick(name, forecast) if name in self.observed else forecast.point
             else:
                 value = node(values)
             values[name] = self.clamps[name](value) if name in self.clamps else value
-            if isinstance(node, NetworkNode):
+            if isinstance(node, LearnedNode):
                 memory[name] = node.remember(values, memory[name])
         frames = {name: stacker.after(state.frames[name], values) for name, stacker in self._rebuilt.items()}
+        frames |= {name: counter.after(values[name]) for name, counter in self._counters.items()}
         return values, State({name: values[f"next_{name}"] for name in self.task.states}, memory, frames)
 
     def rollout(self, state: State, given: Values, steps: int, pick: Pick, acting: Acting | None = None) -> Values:
@@ -166,7 +176,7 @@ class Simulator(nn.Module):
                 complete = whole.complete(self.task.nodes[name].inputs)[..., None]
                 whole.values[name] = complete.new_zeros(*complete.shape[:-1], self.scaling[name].width).float()
                 whole.known[name] = torch.zeros_like(whole.values[name], dtype=torch.bool)
-                if isinstance(node, NetworkNode):
+                if isinstance(node, LearnedNode):
                     value = node.read(whole).point
                 else:
                     value = node(whole.values, complete) if isinstance(node, FunctionNode) else node(whole.values)
@@ -199,6 +209,10 @@ class Simulator(nn.Module):
             if isinstance(node, FunctionNode):
                 node.raise_faults()
 
+    def _rebuilt_for(self, node: Node) -> list[str]:
+        stacks = [self.task.stacks[name] for name in node.inputs if name in self.task.stacks]
+        return [name for stack in stacks for name in (stack.name, stack.feed) if name and name in self._rebuilt]
+
     def _rebuild(self, stacks: list[str], state: State, values: Values) -> None:
         for name in stacks:
             if name not in values:
@@ -212,6 +226,7 @@ class Simulator(nn.Module):
             return SumNode(node, task.base(name), self.scaling)
         if node.kind == "shift":
             return ShiftNode(node, self.stackers[task.base(name)])
-        shape = shape_of(task, name, self.settings)
+        if node.custom:
+            return CustomNode(task, name, self.scaling, self.settings, experts[name], generator)
         plan = self.blueprint.nodes[name]
-        return NetworkNode(task, name, self.scaling, plan, shape, self.members, generator, name in self.observed)
+        return NetworkNode(task, name, self.scaling, plan, self.settings, generator, name in self.observed)

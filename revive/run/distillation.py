@@ -77,6 +77,9 @@ def distil(
 
 
 def _fitted_by_likelihood(task: Task) -> Task:
-    """The teacher's logs already hold what any loss of the user's has taught it."""
-    nodes = {name: replace(node, options=replace(node.options, loss_type="nll")) for name, node in task.nodes.items()}
+    """The teacher's logs already hold what any loss of the user's has taught it. No node is frozen, as all are new."""
+    nodes = {
+        name: replace(node, options=replace(node.options, loss_type="nll", frozen=False))
+        for name, node in task.nodes.items()
+    }
     return replace(task, nodes=nodes)

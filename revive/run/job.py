@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from revive.data.counters import with_counters
 from revive.data.folds import assign_folds
 from revive.data.logs import Logs, concatenate
 from revive.data.reading import DataSource, read_logs
@@ -21,7 +22,7 @@ from revive.model.blueprint import Blueprint
 from revive.run.files import FORMAT
 from revive.run.record import DataFile, RunRecord
 from revive.run.seeds import Seeds, derive
-from revive.task.graph import Task
+from revive.task.graph import TRAJECTORY, Task
 from revive.task.settings import Settings
 from revive.task.user_code import UserCode
 from revive.task.user_modules import importing_from, run_file
@@ -46,19 +47,26 @@ class Job:
         split, seed = settings.data, operator.index(seed)
         logs = read_logs(task, data, code.experts, split.strict)
         _check_stacks(task, logs)
-        scaling, training_rows = fit_scaling(task, logs), logs.rows
+        scaling, training_rows = fit_scaling(task, with_counters(task, logs, logs.rows)), logs.rows
         if val is not None:
             validation = read_logs(task, val, code.experts, split.strict)
             _check_apart(logs, validation)
             logs = concatenate([logs, validation])
         rng, validation_rows = np.random.default_rng(derive(seed, "folds")), logs.rows - training_rows
         count = settings.fold_count(val is not None)
-        folds = assign_folds(logs, count, rng, split.split_ratio, split.split_mode, validation_rows)
+        # What a trajectory's number means can only be learned from that trajectory.
+        mode = "inside_traj" if split.split_mode == "auto" and TRAJECTORY in task.counters else split.split_mode
+        folds = assign_folds(logs, count, rng, split.split_ratio, mode, validation_rows)
         return cls(task, settings, seed, code, logs, validation_rows, folds, scaling)
+
+    @property
+    def counted(self) -> Logs:
+        """The logs with any step and trajectory numbers, which are no part of a file's fingerprint."""
+        return with_counters(self.task, self.logs, self.logs.rows - self.validation_rows)
 
     def sides(self, device: torch.device) -> tuple[Side, Side]:
         """The members' training rows and their held-out rows."""
-        return Side.pair(Table(self.task, self.logs, self.scaling, device), self.folds, self.settings.model.members)
+        return Side.pair(Table(self.task, self.counted, self.scaling, device), self.folds, self.settings.model.members)
 
     @cached_property
     def files(self) -> dict[str, bytes]:

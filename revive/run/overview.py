@@ -5,7 +5,7 @@ from rich.text import Text
 
 from revive.data.logs import Logs
 from revive.model.blueprint import shape_of
-from revive.model.network_node import NetworkNode
+from revive.model.learned_node import LearnedNode
 from revive.model.simulator import Simulator
 
 
@@ -25,6 +25,8 @@ def describe(simulator: Simulator, name: str) -> str:
     task = simulator.task
     if name in task.stacks:
         return f"{task.stacks[name].frames} frames of {task.stacks[name].source}"
+    if name in task.counters:
+        return "counted: needs no data"
     if name not in task.nodes:
         return "state" if name in task.states else "external: given at every step"
     node = task.nodes[name]
@@ -32,10 +34,12 @@ def describe(simulator: Simulator, name: str) -> str:
         return {"function": f"function {node.function}", "sum": "their sum", "shift": "the stack, moved on"}[node.kind]
     shape = shape_of(task, name, simulator.settings)
     loss = node.options.loss_type if name in simulator.observed else "hidden: no data"
-    return ", ".join([f"{shape.backbone} {shape.depth}x{shape.width}", loss, *_choices(simulator.networks[name])])
+    return ", ".join(
+        [node.custom or f"{shape.backbone} {shape.depth}x{shape.width}", loss, *_choices(simulator.networks[name])]
+    )
 
 
-def _choices(node: NetworkNode) -> list[str]:
+def _choices(node: LearnedNode) -> list[str]:
     plan = node.plan
     choices = {
         f"remembers {plan.lags} row{'s' * (plan.lags > 1)}": plan.lags,
@@ -45,6 +49,7 @@ def _choices(node: NetworkNode) -> list[str]:
         f"noise in {plan.parts} parts": plan.parts > 1,
         "point masses": plan.atoms,
         "saturation": plan.limits,
+        "frozen": node.frozen,
     }
     return [choice for choice, made in choices.items() if made]
 

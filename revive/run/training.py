@@ -102,6 +102,6 @@ def _create(folder: RunFolder, job: Job, record: RunRecord, learner: Learner) ->
     """`run.json` comes last, so a folder that has it has everything."""
     for name, content in job.files.items():
         replace_file(folder.code / name, content)
-    write_sample(folder.sample, job.logs, job.folds)
+    write_sample(folder.sample, job.counted, job.folds)
     write_tensors(folder.weights, learner.simulator.state_dict())
     record.write(folder.record)

@@ -127,7 +127,7 @@ def complete_columns(
     """Columns for every variable of the graph, and for no other."""
     sums = {name.removeprefix("next_") for name, node in nodes.items() if node.kind == "sum"}
     inputs = {name for node in nodes.values() for name in node.inputs}
-    variables = sorted({*nodes, *inputs, *states, *(stack.source for stack in stacks.values())})
+    variables = sorted({*nodes, *inputs, *states, *stacks, *(stack.source for stack in stacks.values())})
     origins = {f"delta_{state}": state for state in sums if f"delta_{state}" not in declared}
     origins |= {f"next_{state}": state for state in states} | {name: stack.source for name, stack in stacks.items()}
     columns: Columns = {}

@@ -12,6 +12,8 @@ from revive.task.names import folded
 
 NodeKind = Literal["network", "function", "sum", "shift"]
 
+STEP, TRAJECTORY = "step_node_", "traj"
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -28,6 +30,8 @@ class NodeOptions:
     """Only those keys of `NetworkShape` that the task file sets. The settings give the rest."""
     memory: Memory | None = None
     """None leaves the choice to the settings."""
+    frozen: bool = False
+    """The node keeps the weights that it starts with."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Node:
     function: str | None = None
     """`file.function`, for a function node."""
     options: NodeOptions = field(default_factory=NodeOptions)
+    custom: str | None = None
+    """`file.ClassName`, for a learned node whose network is the user's."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +58,10 @@ class Stack:
     delay: int
     carried: bool
     """True if `next_ts_x` makes the stack a state. Otherwise rollouts rebuild it from its source."""
+    cut: bool = False
+    """True if `ts_length` causes the delay."""
+    feed: str | None = None
+    """The stack in which frames wait out a delay of more than one row."""
 
 
 @dataclass(frozen=True)
@@ -83,6 +93,8 @@ class Task:
     """The task file's content, fit for JSON. `parse_task` rebuilds this task from it."""
     path: Path
     data: Layout = field(default_factory=Layout)
+    counters: tuple[str, ...] = ()
+    """`STEP` and `TRAJECTORY`, if a node reads them. They need no data, and rollouts carry them on."""
     tunable: tuple[str, ...] = ()
     """Externals that hold one setting for a whole trajectory, and whose best value can be searched."""
 
@@ -95,7 +107,8 @@ class Task:
     def own(self) -> tuple[str, ...]:
         """The variables whose columns are their own, and not those of a state or of a stack's source."""
         changes = {f"delta_{self.base(name)}" for name, node in self.nodes.items() if node.kind == "sum"}
-        return tuple(name for name in self.columns if self.base(name) == name and name not in {*self.stacks, *changes})
+        derived = {*self.stacks, *changes, *self.counters}
+        return tuple(name for name in self.columns if self.base(name) == name and name not in derived)
 
     @property
     def actions(self) -> tuple[str, ...]:
@@ -138,3 +151,12 @@ class Task:
     def networks(self) -> tuple[str, ...]:
         """The names of the learned nodes, in run order."""
         return tuple(name for name, node in self.nodes.items() if node.kind == "network")
+
+    @property
+    def trained(self) -> tuple[str, ...]:
+        """The learned nodes that are not frozen."""
+        return tuple(name for name in self.networks if not self.nodes[name].options.frozen)
+
+    def signals(self, name: str) -> tuple[str, ...]:
+        """A node's inputs, without the counters."""
+        return tuple(each for each in self.nodes[name].inputs if each not in self.counters)

@@ -1,4 +1,4 @@
-"""The `nodes` and `expert_functions` sections."""
+"""The `nodes`, `expert_functions` and `custom_nodes` sections."""
 
 import re
 from collections.abc import Collection
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from revive.task.graph import Memory, NodeOptions
+from revive.task.graph import STEP, TRAJECTORY, Memory, NodeOptions
 from revive.task.place import Place
 from revive.task.shapes import NetworkShape
 
@@ -16,8 +16,7 @@ USER_LOSS_PREFIX = "user_module."
 NETWORK_KEYS = ("loss_type", "memory", *NetworkShape.model_fields)
 
 _LOSSES = ("nll", "mae", "mse", f"{USER_LOSS_PREFIX}NAME")
-_UNSUPPORTED_FLAGS = ("freeze", "step_input")
-_UNSUPPORTED_KEYS = ("traj_id", "ts_length")
+_KEYS = ("ts", "ts_length", "freeze", "step_input", "traj_id", *NETWORK_KEYS)
 _REFERENCE = re.compile(r"[^./\\:\0]+\.(?!py$)[^\W\d]\w*")
 
 
@@ -26,12 +25,8 @@ def parse_node_settings(section: Any, place: Place) -> dict[str, dict[str, Any]]
     entries = place.mapping(section, "next_state: {loss_type: mse}")
     settings = {name: (place / name).mapping(keys, "{loss_type: mse}") for name, keys in entries.items()}
     for name, keys in settings.items():
-        here = place / name
-        for key, value in keys.items():
-            if key in _UNSUPPORTED_KEYS or (key in _UNSUPPORTED_FLAGS and (here / key).flag(value)):
-                raise here.unsupported(key)
-            if key not in _UNSUPPORTED_FLAGS:
-                here.choice(key, ("ts", *NETWORK_KEYS), "a node setting")
+        for key in keys:
+            (place / name).choice(key, _KEYS, "a node setting")
     return settings
 
 
@@ -43,11 +38,29 @@ def parse_frames(settings: dict[str, dict[str, Any]], place: Place) -> dict[str,
     return {name: count for name, count in frames.items() if count > 1}
 
 
+def parse_lengths(settings: dict[str, dict[str, Any]], frames: dict[str, int], place: Place) -> dict[str, int]:
+    """How many of its oldest frames each stack keeps, where that is not all."""
+    lengths = {}
+    for name in (name for name, keys in settings.items() if "ts_length" in keys):
+        if name not in frames:
+            raise (place / name).error("`ts_length` shortens a stack. Add `ts: K` beside it, with K above 1.")
+        lengths[name] = (place / name / "ts_length").whole(settings[name]["ts_length"], 1, frames[name])
+    return {name: length for name, length in lengths.items() if length < frames[name]}
+
+
+def parse_counters(keys: dict[str, Any], place: Place) -> tuple[str, ...]:
+    """The counters that a node reads. As in REVIVE, the value of `traj_id` is not read."""
+    if str(keys.get("traj_id")).lower() == "false":
+        (place / "traj_id").warn("the key counts whatever its value. To switch it off, remove it.")
+    return (STEP,) * (place / "step_input").flag(keys.get("step_input", False)) + (TRAJECTORY,) * ("traj_id" in keys)
+
+
 def parse_options(keys: dict[str, Any], place: Place) -> NodeOptions:
     return NodeOptions(
         loss_type=_loss_type(keys.get("loss_type", "nll"), place / "loss_type"),
         shape=_shape({key: value for key, value in keys.items() if key in NetworkShape.model_fields}, place),
         memory=_memory(keys.get("memory", "auto"), place / "memory"),
+        frozen=(place / "freeze").flag(keys.get("freeze", False)),
     )
 
 
@@ -95,3 +108,14 @@ def parse_experts(section: Any, nodes: Collection[str], place: Place) -> dict[st
             raise (here / "node_function").expected(wanted, reference)
         functions[name] = reference
     return functions
+
+
+def parse_custom_nodes(section: Any, nodes: Collection[str], place: Place) -> dict[str, str]:
+    """The `file.ClassName` of each custom node."""
+    classes = place.mapping(section, "burner: networks.Burner")
+    for name, reference in classes.items():
+        here = place / place.choice(name, nodes, "a node of the graph")
+        if not isinstance(reference, str) or not _REFERENCE.fullmatch(reference):
+            wanted = "`file.ClassName`, such as `networks.Burner` for Burner in networks.py beside the task file"
+            raise here.expected(wanted, reference)
+    return classes

@@ -42,9 +42,6 @@ class Place:
     def expected(self, wanted: str, value: Any) -> ReviveError:
         return self.error(f"expected {wanted}, but found {'nothing' if value is None else reprlib.repr(value)}.")
 
-    def unsupported(self, key: str) -> ReviveError:
-        return self.error(f"REVIVE's `{key}` is not supported yet. Remove it.")
-
     def mapping(self, value: Any, example: str) -> dict[str, Any]:
         """A key with nothing after it counts as an empty mapping."""
         if value is not None and not isinstance(value, dict):

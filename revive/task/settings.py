@@ -13,7 +13,8 @@ class DataSettings(Section):
     split_mode: Literal["auto", "outside_traj", "inside_traj"] = "auto"
     """Hold out whole trajectories, or a part of each. `auto` cuts long recordings into blocks of time."""
     folds: int = Field(default=8, ge=2, le=64)
-    """Unless there are exactly two members, the rows are dealt into at least this many folds. All learn on the spare ones."""
+    """Unless there are exactly two members, the rows are dealt into at least this many folds. All learn on the spare
+    ones."""
     strict: bool = True
     """Refuse logs that disagree with an expert function or with their own `next_` arrays. If false, only warn."""
 
@@ -42,6 +43,10 @@ class ModelSettings(Section):
     """Give zero and the ends of a column's range a probability of their own, where rows pile up on them."""
     clamp: float = Field(default=5.0, ge=0)
     """Rollouts are clamped this many logged ranges outside the logged range."""
+    step_embedding: int = Field(default=64, ge=0, le=1024)
+    """A node with `step_input` sees the step number as this many sines and cosines. With 0 it sees the number."""
+    trajectory_bits: bool = True
+    """A node with `traj_id` sees the trajectory's number as bits. If false it sees the number."""
 
 
 class CloningSettings(Section):

@@ -4,7 +4,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-BackboneName = Literal["mlp", "res", "transformer", "ft_transformer", "gru", "lstm"]
+BackboneName = Literal[
+    "mlp", "res", "transformer", "ft_transformer", "gru", "lstm", "contextual_gru", "contextual_lstm"
+]
 ActivationName = Literal["swish", "relu", "leakyrelu", "elu", "gelu", "prelu", "tanh", "sigmoid", "identity"]
 NormalizationName = Literal["none", "ln", "bn"]
 
@@ -29,4 +31,4 @@ class NetworkShape(Section):
 
     @property
     def recurrent(self) -> bool:
-        return self.backbone in ("gru", "lstm")
+        return self.backbone.endswith(("gru", "lstm"))

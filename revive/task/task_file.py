@@ -7,15 +7,24 @@ from typing import Any
 
 from revive.errors import ReviveError, suggest
 from revive.task.column_entries import complete_columns, parse_columns
+from revive.task.columns import Column
 from revive.task.effect_entries import parse_effects
-from revive.task.graph import Node, Stack, Task
+from revive.task.graph import Memory, Node, Stack, Task
 from revive.task.layout import Marker, parse_layout
-from revive.task.node_entries import NETWORK_KEYS, parse_experts, parse_frames, parse_node_settings, parse_options
+from revive.task.node_entries import (
+    NETWORK_KEYS,
+    parse_counters,
+    parse_custom_nodes,
+    parse_experts,
+    parse_frames,
+    parse_lengths,
+    parse_node_settings,
+    parse_options,
+)
 from revive.task.place import Place
 from revive.task.wiring import Inputs, all_inputs, find_stacks, find_states, node_kind, parse_graph, run_order
 from revive.task.yaml_file import read_yaml
 
-_UNSUPPORTED = ("custom_nodes",)
 _SECTIONS = (
     "graph",
     "columns",
@@ -25,7 +34,7 @@ _SECTIONS = (
     "effects",
     "data",
     "tunable",
-    *_UNSUPPORTED,
+    "custom_nodes",
 )
 
 
@@ -43,9 +52,10 @@ def parse_task(document: Any, path: str | Path) -> Task:
     declared = parse_columns(metadata["columns"], place / "columns")
     settings = parse_node_settings(metadata.get("nodes"), place / "nodes")
     frames = parse_frames(settings, place / "nodes")
-    stacks = find_stacks(graph, frames, place / "nodes")
+    stacks = find_stacks(graph, frames, parse_lengths(settings, frames, place / "nodes"), place / "nodes")
     states = find_states(graph, declared, place / "graph")
     nodes = _nodes(graph, stacks, settings, metadata.get("expert_functions"), place)
+    nodes = _with_custom_nodes(nodes, metadata.get("custom_nodes"), place / "custom_nodes")
     _check_settings(settings, nodes, {*graph, *all_inputs(graph), *declared}, place / "nodes")
     columns = complete_columns(declared, nodes, stacks, states, place / "columns")
     for source in frames:
@@ -66,7 +76,37 @@ def parse_task(document: Any, path: str | Path) -> Task:
     task = _with_markers_placed(task, place / "data" / "missing")
     task = replace(task, tunable=_tunable(metadata.get("tunable"), task, place / "tunable"))
     _check_clocks(task, place / "columns")
-    return replace(task, effects=parse_effects(metadata.get("effects"), task, declared, place / "effects"))
+    if not task.trained:
+        raise (place / "nodes").error("every learned node is frozen, so there is nothing to train. Remove a `freeze`.")
+    task = replace(task, effects=parse_effects(metadata.get("effects"), task, declared, place / "effects"))
+    return _with_counters(task, settings, place / "nodes")
+
+
+def _with_counters(task: Task, settings: dict[str, dict[str, Any]], place: Place) -> Task:
+    nodes, columns = dict(task.nodes), dict(task.columns)
+    for name, keys in settings.items():
+        for counter in parse_counters(keys, place / name):
+            if name not in task.networks:
+                raise (place / name).error(
+                    f"only a learned node can read {counter!r}, and {name!r} is not one. "
+                    f"Move the setting to one of: {', '.join(task.networks)}."
+                )
+            if counter in task.columns:
+                raise (place / name).error(f"this adds the input {counter!r}, but the graph has one. Rename that.")
+            nodes[name] = replace(nodes[name], inputs=tuple(sorted((*nodes[name].inputs, counter))))
+            columns[counter] = (Column(counter, "continuous"),)
+    counters = tuple(sorted(columns.keys() - task.columns.keys()))
+    return replace(task, nodes=nodes, columns=dict(sorted(columns.items())), counters=counters)
+
+
+def _with_custom_nodes(nodes: dict[str, Node], section: Any, place: Place) -> dict[str, Node]:
+    classes = parse_custom_nodes(section, nodes, place)
+    for name in classes:
+        if nodes[name].kind == "function":
+            raise (place / name).error(f"{name!r} has an expert function too. Remove one of the two.")
+        if nodes[name].options.memory not in (None, Memory()):
+            raise (place / name).error("a custom node has no `memory`. Remove that, and let it read a `ts` stack.")
+    return nodes | {name: replace(nodes[name], kind="network", custom=classes[name]) for name in classes}
 
 
 def _with_markers_placed(task: Task, place: Place) -> Task:
@@ -112,9 +152,6 @@ def _metadata(document: Any, place: Place) -> dict[str, Any]:
     for key in ("graph", "columns"):
         if key not in metadata:
             raise place.error(f"`{key}` is missing. Add it, indented one level below `metadata:`.")
-    for key in _UNSUPPORTED:
-        if metadata.get(key):
-            raise place.unsupported(key)
     return metadata
 
 

@@ -1,4 +1,4 @@
-"""The user's expert functions, losses and rule reward, loaded and checked before training."""
+"""The user's expert functions, custom nodes, losses and rule reward, loaded and checked before training."""
 
 import contextlib
 import inspect
@@ -52,6 +52,19 @@ class Expert(UserFunction):
         return super()._hint(error, data)
 
 
+class CustomClass(Expert):
+    """`custom(spec)` builds a custom node's module, through the class's `for_node` if it has one."""
+
+    def __init__(self, module: ModuleType, path: Path, name: str) -> None:
+        found = getattr(module, name, None)
+        if not inspect.isclass(found):
+            others = [key for key, value in vars(module).items() if inspect.isclass(value)]
+            offer = f" {suggest(name, others)}" if others else ""
+            raise ReviveError(f"{path}: there is no class {name!r}. Add `class {name}(torch.nn.Module)`.{offer}")
+        self.path, self.where, self.wants_torch = path, f"{name} in {path}", True
+        self.function = getattr(found, "for_node", found)
+
+
 @dataclass(frozen=True)
 class Rule:
     function: UserFunction
@@ -76,12 +89,12 @@ class UserCode:
 
 
 def experts_only(task: Task) -> dict[str, Expert]:
-    """The function nodes' experts, from files beside `task.path`. A task without any runs no code."""
+    """Experts and custom nodes' classes, from files beside `task.path`. A task without any runs no code."""
     return _load_experts(task)[0]
 
 
 def _load_experts(task: Task) -> tuple[dict[str, Expert], dict[str, Path]]:
-    references = {name: node.function.split(".") for name, node in task.nodes.items() if node.function}
+    references = {name: code.split(".") for name, node in task.nodes.items() if (code := node.function or node.custom)}
     if not references:
         return {}, {}
     folder = task.path.parent
@@ -89,13 +102,17 @@ def _load_experts(task: Task) -> tuple[dict[str, Expert], dict[str, Path]]:
     for node, (stem, _) in references.items():
         if not paths[stem].is_file():
             others = sorted(path.name for path in folder.glob("*.py"))
-            raise Place(task.path, ("metadata", "expert_functions", node)).error(
+            section = "custom_nodes" if task.nodes[node].custom else "expert_functions"
+            raise Place(task.path, ("metadata", section, node)).error(
                 f"there is no file {paths[stem]}. Put it beside the task file."
                 + (f" {suggest(paths[stem].name, others)}" if others else "")
             )
     with importing_from(folder) as siblings:
         modules = {stem: run_file(path) for stem, path in paths.items()}
-    experts = {node: Expert(modules[stem], paths[stem], name) for node, (stem, name) in references.items()}
+    experts = {
+        node: (CustomClass if task.nodes[node].custom else Expert)(modules[stem], paths[stem], name)
+        for node, (stem, name) in references.items()
+    }
     return experts, {path.name: path.absolute() for path in paths.values()} | siblings
 
 

@@ -3,6 +3,7 @@
 import graphlib
 import heapq
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from revive.task.graph import NodeKind, Stack
@@ -46,7 +47,7 @@ def find_states(graph: Inputs, declared: Collection[str], place: Place) -> tuple
     return tuple(states)
 
 
-def find_stacks(graph: Inputs, frames: dict[str, int], place: Place) -> dict[str, Stack]:
+def find_stacks(graph: Inputs, frames: dict[str, int], lengths: dict[str, int], place: Place) -> dict[str, Stack]:
     """The stacks that some node reads. `place` is the `nodes` section, which declares them."""
     read = all_inputs(graph)
     sources = {}
@@ -58,11 +59,25 @@ def find_stacks(graph: Inputs, frames: dict[str, int], place: Place) -> dict[str
             raise here.error(f"{source!r} is a stack already. Raise the `ts` of its source instead.")
         if name in read:
             sources[name] = source
-    delayed = _delayed_stacks(graph, sources)
-    return {
-        name: Stack(name, source, frames[source], delay=int(name in delayed), carried=f"next_{name}" in graph)
-        for name, source in sources.items()
-    }
+    delayed = _delayed_stacks(graph, {name: source for name, source in sources.items() if source not in lengths})
+    stacks = []
+    for name, source in sources.items():
+        stack = Stack(name, source, frames[source], delay=int(name in delayed), carried=f"next_{name}" in graph)
+        stacks += _cut(stack, lengths[source], graph, place / source) if source in lengths else [stack]
+    return {stack.name: stack for stack in stacks}
+
+
+def _cut(whole: Stack, length: int, graph: Inputs, place: Place) -> list[Stack]:
+    """The oldest frames alone. If rollouts move them on, the later ones wait in a second stack."""
+    stack = replace(whole, frames=length, delay=whole.frames - length, cut=True)
+    following = f"next_{stack.name}"
+    predicted = stack.carried and node_kind(following, graph[following], {stack.name: stack}) != "shift"
+    if stack.delay == 1 or predicted:
+        return [stack]
+    feed = Stack(f"{stack.name}_later", stack.source, stack.delay - 1, delay=1, carried=False, cut=True)
+    if feed.name in {*graph, *all_inputs(graph)}:
+        raise place.error(f"`ts_length` makes the stack {feed.name!r}, but the graph uses that name. Rename it there.")
+    return [replace(stack, feed=feed.name), feed]
 
 
 def _delayed_stacks(graph: Inputs, sources: dict[str, str]) -> set[str]:

@@ -16,7 +16,8 @@ def assert_sound(notes):
 
 
 def assert_every_network_moves_in_a_round(learner, but=None):
-    networks = {name: scramble(node, 0.01) for name, node in learner.simulator.networks.items() if name != but}
+    simulator = learner.simulator
+    networks = {name: scramble(simulator.networks[name], 0.01) for name in simulator.task.trained if name != but}
     before = {name: weights(node) for name, node in networks.items()}
     assert all(
         figure.isfinite().all() for figure in Adversarial(learner.simulator, learner.context).advance(1).values()
@@ -38,7 +39,7 @@ def test_every_kind_of_graph_trains(kind, generator):
 
 @pytest.mark.parametrize("kind", [kind for kind in PLANTS if kind != "no state"])
 def test_every_kind_of_graph_beats_nothing_changes(kind):
-    steps = 100 if "hidden" in kind else 0  # least squares is enough for the others
+    steps = 100 if "hidden" in kind or kind == "custom" else 0  # least squares is enough for the others
     learner = PLANTS[kind].learner(
         {"cloning.steps": steps, "cloning.rate": 0.03, "cloning.judge_every": 50, "adversarial.rounds": 0}
     )

@@ -133,13 +133,14 @@ def test_the_boiler_is_understood(tmp_path, warnings):
         ("{lags: 2}", "3", "expected `auto`, `none` or"),
         ("{lags: 2}", "{lag: 2}", "Did you mean 'lags'"),
         ("{lags: 2}", "{lags: -1}", "lags: expected a whole number"),
-        *[
-            ("width: 32", f"{key}: 1", f"`{key}` is not supp")
-            for key in ("freeze", "step_input", "traj_id", "ts_length")
-        ],
+        ("width: 32", "freeze: 2", "freeze: expected true or false"),
+        ("width: 32", "ts_length: 1", "Add `ts: K` beside it"),
+        ("width: 32", "ts: 3, ts_length: 4", "from 1 to 3"),
         ("version: 1", "tunable: [weather]", "needs `min` and `max`"),
         ("version: 1", "tunable: [water]", "is not an external"),
-        ("version: 1", "custom_nodes: {burner: a.B}", "`custom_nodes` is not supported"),
+        ("version: 1", "custom_nodes: {burner: B}", "expected `file.ClassName`"),
+        ("version: 1", "custom_nodes: {bill: a.B}", "has an expert function too"),
+        ("version: 1", "custom_nodes: {next_water: a.B}", "a custom node has no `memory`"),
         ("version: 1", "metric_nodes: [water]", "Did you mean 'next_water'"),
         ("version: 1", "metric_nodes: [bill]", "no learned node is listed"),
         ("flame raises temp", "flame increases temp", "one `raises` or `lowers`"),

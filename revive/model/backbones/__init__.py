@@ -1,9 +1,10 @@
-"""The six kinds of network behind nodes, matchers and value functions."""
+"""The kinds of network behind nodes, matchers and value functions."""
 
 import torch
 
 from revive.model.backbones.attention import Transformer
 from revive.model.backbones.base import Backbone, Inputs
+from revive.model.backbones.contextual import Contextual
 from revive.model.backbones.dense import MLP, Residual
 from revive.model.backbones.recurrent import GRU, LSTM, Recurrent
 from revive.task.shapes import NetworkShape
@@ -33,9 +34,10 @@ def build_backbone(
         case "transformer" | "ft_transformer":
             tokens = inputs.by_node if shape.backbone == "transformer" else inputs.by_column
             backbone = Transformer(shape, members, inputs.width, tokens, outputs, generator, zero_output)
-        case "gru" | "lstm":
-            layer = GRU if shape.backbone == "gru" else LSTM
-            return Recurrent(layer, shape, members, inputs.width, outputs, generator, zero_output, bidirectional)
+        case "gru" | "lstm" | "contextual_gru" | "contextual_lstm":
+            layer = GRU if shape.backbone.endswith("gru") else LSTM
+            kind = Contextual if shape.backbone.startswith("contextual") else Recurrent
+            return kind(layer, shape, members, inputs.width, outputs, generator, zero_output, bidirectional)
     if shape.normalization != "bn":  # whose statistics need all rows at once
         backbone.piece_rows = max(_LEAST_PIECE_ROWS, _PIECE_CELLS // (members * shape.width))
     return backbone

@@ -1,0 +1,68 @@
+"""The step number and the trajectory number: how a rollout carries them, and how a network sees them."""
+
+import torch
+from torch import Tensor, nn
+
+from revive.data.counters import UNKNOWN
+from revive.data.scaling import Scale
+from revive.task.graph import STEP
+from revive.task.settings import ModelSettings
+
+_LONGEST_WAVE = 10_000  # in steps, over 2 pi
+
+
+class Counter:
+    """Works on normalised values, [..., 1]. Rounding to whole numbers keeps errors from adding up."""
+
+    def __init__(self, name: str, scale: Scale) -> None:
+        self._slot, self._counts_steps = scale.slots[0], name == STEP
+
+    def number(self, value: Tensor) -> Tensor:
+        return (self._slot.centre + self._slot.half * value).round()
+
+    def first(self, value: Tensor, known: Tensor) -> Tensor:
+        """Where nothing is known, it is the first step of an unknown trajectory."""
+        return torch.where(known, value, ((0 if self._counts_steps else UNKNOWN) - self._slot.centre) / self._slot.half)
+
+    def after(self, value: Tensor) -> Tensor:
+        return (self.number(value) + 1 - self._slot.centre) / self._slot.half if self._counts_steps else value
+
+
+class StepEmbedding(nn.Module):
+    """Sines at even places and cosines at odd ones, or else the normalised number."""
+
+    frequencies: Tensor
+    phases: Tensor
+
+    def __init__(self, counter: Counter, waves: int) -> None:
+        super().__init__()
+        self.counter, self.waves, self.width = counter, waves, waves or 1
+        places = torch.arange(waves)
+        self.register_buffer("frequencies", _LONGEST_WAVE ** (-(places - places % 2) / self.width), persistent=False)
+        self.register_buffer("phases", places % 2 * torch.pi / 2, persistent=False)
+
+    def forward(self, value: Tensor) -> Tensor:
+        return (self.counter.number(value) * self.frequencies + self.phases).sin() if self.waves else value
+
+
+class TrajectoryEmbedding(nn.Module):
+    """Bits as -1 and 1, high bit first, or else the normalised number. An unknown trajectory is all zeros."""
+
+    powers: Tensor
+
+    def __init__(self, counter: Counter, bits: int) -> None:
+        super().__init__()
+        self.counter, self.bits, self.width = counter, bits, bits or 1
+        self.register_buffer("powers", 2.0 ** torch.arange(bits).flip(0), persistent=False)
+
+    def forward(self, value: Tensor) -> Tensor:
+        number = self.counter.number(value)
+        return (2 * ((number / self.powers).floor() % 2) - 1 if self.bits else value) * (number >= 0)
+
+
+def build_embedding(name: str, scale: Scale, settings: ModelSettings) -> StepEmbedding | TrajectoryEmbedding:
+    counter = Counter(name, scale)
+    if name == STEP:
+        return StepEmbedding(counter, settings.step_embedding)
+    count = max(1, round(scale.slots[0].high) + 1)
+    return TrajectoryEmbedding(counter, count.bit_length() * settings.trajectory_bits)
