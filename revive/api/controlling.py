@@ -121,7 +121,7 @@ def make_env(
         logged_table(simulator, logs_for(folder, simulator, data)),
         choose_actions(simulator.task, as_names(nodes)),
     )
-    scorer = Reward(read_reward(reward), simulator.scaling, simulator.device)
+    scorer = Reward(read_reward(reward), simulator)
     logged = spread_rows(simulator, table, 256)
     scorer.check(logged.values, logged.complete(logged.values), "logged")
     horizon = horizon or typical_length(table.logs.ends - table.logs.begins, table.logs.terminal)

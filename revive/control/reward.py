@@ -1,7 +1,7 @@
 """The user's reward, on normalised rollouts."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from revive.control.columns import column_labels
 from revive.control.units import Units
 from revive.data.rows import Values
-from revive.data.scaling import Scale
 from revive.errors import ReviveError
+from revive.model.simulator import Simulator
 from revive.task.user_code import UserFunction, load_module
 
 RewardSource = str | PathLike[str] | Callable[[dict[str, Tensor]], Any]
@@ -39,8 +40,14 @@ def as_user_function(function: Callable[..., Any], parameters: tuple[str, ...]) 
 
 
 class Reward:
-    def __init__(self, function: UserFunction, scaling: Mapping[str, Scale], device: torch.device) -> None:
-        self.function, self._units = function, Units(scaling, scaling).to(device)
+    def __init__(self, function: UserFunction, simulator: Simulator) -> None:
+        task, device = simulator.task, simulator.device
+        self.function, self._units = function, Units(simulator.scaling, simulator.scaling).to(device)
+        columns = {label: place for place, label in column_labels(task).items()}
+        columns |= {
+            f"next_{label}": (f"next_{name}", at) for label, (name, at) in columns.items() if name in task.states
+        }
+        self._columns = {label: place for label, place in columns.items() if label not in task.columns}
         # Counted here and raised between steps, because a step may not wait for the host.
         self._faults = torch.zeros((), dtype=torch.long, device=device)
 
@@ -74,7 +81,8 @@ class Reward:
         return {name: self._units.of[name].decode(value.flatten(0, -2)) for name, value in values.items()}
 
     def _call(self, data: dict[str, Tensor], like: Tensor) -> Tensor:
-        result, rows = self.function(data), like.numel()
+        columns = {label: data[name][:, at : at + 1] for label, (name, at) in self._columns.items() if name in data}
+        result, rows = self.function(data | columns), like.numel()
         is_array = isinstance(result, Tensor | np.ndarray)
         if not is_array or tuple(result.shape) not in ((rows,), (rows, 1)):
             got = f"the shape {list(result.shape)}" if is_array else f"a {type(result).__name__}"

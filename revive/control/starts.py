@@ -96,7 +96,7 @@ def _representative(logs: Logs, names: Collection[str], share: float, rng: np.ra
     rows = rng.integers(logs.rows, size=_COMPARED_ROWS) if logs.rows > _COMPARED_ROWS else np.arange(logs.rows)
     cells = np.ma.masked_invalid(np.hstack([logs.values[name][rows] for name in names if name in logs.values]))
     cells = (cells - cells.mean(0, np.float64)).filled(0)
-    seeds = rng.integers(2**62, size=_SPLITS)
+    seeds = rng.integers(2**62, size=min(_SPLITS, 2 * len(logs.ends)))
 
     def held_out(seed: int) -> np.ndarray:
         return assign_folds(logs, 2, np.random.default_rng(seed), share) == 0

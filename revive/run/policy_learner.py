@@ -45,7 +45,7 @@ class PolicyJob:
 
     def arena(self, simulator: Simulator, reward: UserFunction, judging: bool = False) -> Arena:
         starts = Starts(simulator, self.logs, self.settings.verdict, derive(self.seed, "held-out starts"))
-        scorer = Reward(reward, simulator.scaling, simulator.device)
+        scorer = Reward(reward, simulator)
         tuned = only_parameters(simulator.task) if self.tunes or judging else None
         return Arena(simulator, starts, scorer, list(self.actions), self.settings, tuned)
 

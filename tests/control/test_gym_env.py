@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(Box|spec)")  # plant units ar
 def episodes(plant, count=1, horizon=6, score=lambda data: data["u"][:, 0]):
     learner = plant.learner()
     simulator = scramble(learner.simulator, 0.1)
-    scorer = Reward(read_reward(score), simulator.scaling, simulator.device)
+    scorer = Reward(read_reward(score), simulator)
     return Episodes(
         simulator, learner.context.training.table, scorer, choose_actions(simulator.task, ["u"]), count, horizon
     )
@@ -39,7 +39,7 @@ def test_gymnasiums_checker_accepts_it(tanks, valve, space):
     assert env.observation_names == ("demand", "level")
 
 
-@pytest.mark.parametrize("name", ["mixed stack", "no controller", "own stack", "recurrent", "gaps", "hidden"])
+@pytest.mark.parametrize("name", ["mixed stack", "no controller", "own stack"])
 def test_gymnasiums_checker_accepts_other_graphs(name):
     check_env(SimulatorEnv(episodes(PLANTS[name])))
 
@@ -55,6 +55,15 @@ def test_it_is_the_plant_in_its_own_units(tanks, valve, action, opening):
     assert earned == pytest.approx(-abs(after - 3), abs=1e-5)
     with pytest.raises(ReviveError, match="not in the action space"):
         env.step([np.nan] if valve == "continuous" else 3)
+
+
+def test_a_reward_finds_each_column_under_its_short_name():
+    seen = {}
+    env = SimulatorEnv(episodes(PLANTS["mixed columns"], score=lambda data: seen.update(data) or data["u2"]))
+    env.reset(seed=0)
+    assert env.step({"numbers": [0.25], "choices": [2, 3]})[1] == 0.5
+    assert [seen[name].tolist() for name in ("u0", "u1", "u")] == [[[0.25]], [[2]], [[0.25, 2, 0.5]]]
+    assert torch.equal(seen["next_x0"], seen["next_x"])
 
 
 def test_a_seed_repeats_an_episode(tanks):

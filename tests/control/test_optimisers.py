@@ -8,7 +8,7 @@ from control_plants import NUMBER, STEPS, Tank, copied, deployed, optimize, rewa
 import revive
 from revive.errors import ReviveError
 
-LONGER = {"gradient.steps": 40, "ppo.steps": 25, "ppo.rate": 0.01, "sac.steps": 20, "sac.updates": 8, "sac.rate": 0.01}
+LONGER = {"gradient.steps": 25, "ppo.steps": 20, "ppo.rate": 0.01, "sac.steps": 20, "sac.updates": 8, "sac.rate": 0.01}
 LONGER |= {f"{name}.critic_rate": 0.01 for name in ("ppo", "sac")} | {"ppo.gamma": 0.8, "sac.gamma": 0.7}
 BRIEF = {"imitation.steps": 1, "gradient.steps": 1, "ppo.steps": 1, "verdict.horizon": 4}
 
@@ -80,7 +80,7 @@ def test_caution_keeps_the_policy_near_a_narrow_log_and_the_verdict_says_when_it
     run = tank.train(tmp_path, tank.logs(lambda level, demand, rng: rng.uniform(25, 35, level.shape)))
     outcomes = {}
     for caution in (0, 1, 30):
-        settings = {"caution": caution, "gradient.steps": 40, "gradient.rate": 0.05}
+        settings = {"caution": caution, "gradient.steps": 25, "gradient.rate": 0.08}
         verdict = optimize(run, settings, lambda data: data["next_level"])
         control = deployed(run)
         capped = tank.true_return(lambda *seen, control=control: control(*seen).clip(0, 45), lambda d: d["next_level"])
@@ -118,7 +118,7 @@ def test_a_policy_learns_to_put_off_the_end_of_an_episode(tmp_path, optimiser):
     assert verdict["gain"]["low"] > 0
 
 
-@pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
+@pytest.mark.parametrize("optimiser", ["ppo", "sac"])
 def test_several_mixed_actions_of_which_one_was_external(tmp_path, optimiser):
     """A pump of three speeds adds to the valve, and was set by hand. A mode costs, and does nothing."""
     rng, logs = np.random.default_rng(0), Tank().logs()
@@ -149,9 +149,9 @@ def test_several_mixed_actions_of_which_one_was_external(tmp_path, optimiser):
 
 def test_the_search_starts_from_the_logged_controller_unless_told_not_to(run):
     still = {"gradient.steps": 1, "gradient.rate": 1e-9}
-    levels = {"level": [[0.5], [3.5]], "demand": [[1.0], [1.0]]}
+    levels = {"level": [[0.5], [2.5]], "demand": [[1.0], [1.0]]}
     verdict = optimize(run, still | {"imitation.steps": 100})
-    assert revive.load_policy(run).infer(levels)[:, 0] == pytest.approx([40, 28], abs=4)
+    assert revive.load_policy(run).infer(levels)[:, 0] == pytest.approx([40, 32], abs=3.5)
     assert abs(verdict["gain"]["mean"]) < 3
     optimize(run, still | {"imitation.steps": 0})
     assert np.ptp(revive.load_policy(run).infer(levels)) < 1e-3

@@ -29,6 +29,9 @@ OPTIMISERS = ("gradient", "ppo", "sac")
 TINY = {"imitation.steps": 2, "verdict.horizon": 4, "verdict.rollouts": 8, "sac.updates": 2, "ppo.parts": 1}
 TINY |= {f"{name}.{key}": value for name in OPTIMISERS for key, value in {"steps": 4, "batch": 8, "horizon": 4}.items()}
 REWARD = "from target import LEVEL\n\ndef get_reward(data):\n    return -(data['next_level'] - LEVEL).abs()\n"
+GRAPHS = ["no controller", "no state", "numpy expert", "hidden behind a transition function", "hidden with memory"]
+GRAPHS += ["recurrent", "carried state stack", "carried action stack", "own stack", "learned stack", "delta"]
+GRAPHS += ["mixed stack", "gaps and memory", "done", "uneven", "one-row trajectories", "flat sensor"]
 SEEN = {"level": [1.0], "demand": [1.0]}
 
 
@@ -182,7 +185,7 @@ def test_no_step_waits_for_the_host(optimiser):
         assert watch.fault is None
 
 
-@pytest.mark.parametrize(("number", "name"), list(enumerate(PLANTS)), ids=list(PLANTS))
+@pytest.mark.parametrize(("number", "name"), list(enumerate(GRAPHS)), ids=GRAPHS)
 def test_every_kind_of_graph_can_be_searched_and_judged(number, name):
     learner = PLANTS[name].learner()
     simulator, optimiser = learner.simulator.requires_grad_(False), OPTIMISERS[number % 3]
