@@ -158,5 +158,5 @@ def _finish(proposal: Proposal, main: Export) -> None:
             proposal.columns[name] = {"dim": "external", "type": "continuous", "clock": clock}
     if not proposal.of("action"):
         proposal.guesses.append("No column is an action, so there is nothing to control. --action names one.")
-    for keys, short in zip(proposal.columns.values(), short_names(list(proposal.columns)), strict=True):
+    for keys, short in zip(proposal.columns.values(), short_names(list(proposal.columns), ROLES), strict=True):
         keys["short"] = short

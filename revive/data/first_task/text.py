@@ -50,10 +50,9 @@ def task_text(proposal: Proposal) -> str:
 
 
 def reward_text(proposal: Proposal) -> str:
+    first = proposal.columns[proposal.of("state")[0]]["short"]
     listed = [
-        f'    #   data["{variable}"][:, {at}] is {proposal.columns[name]["short"]}'
-        for role, variable in zip(ROLES, ("next_state", "action", "external"), strict=True)
-        for at, name in enumerate(proposal.of(role))
+        f'    #   data["{proposal.columns[name]["short"]}"]: {name!r}' for role in ROLES for name in proposal.of(role)
     ]
     lines = [
         '"""What a controller should achieve. `revive optimize --reward` reads this file."""',
@@ -63,9 +62,10 @@ def reward_text(proposal: Proposal) -> str:
         "",
         "def get_reward(data: dict[str, torch.Tensor]) -> torch.Tensor:",
         '    """The reward of one step, from values in plant units. Higher is better."""',
+        "    # Each column is a tensor of [rows, 1]. With next_ before its name, a state is the result of the step.",
         *listed,
         "    # For example, to hold the first state at 50:",
-        '    # return -((data["next_state"][:, 0] - 50) ** 2)',
+        f'    # return -((data["next_{first}"] - 50) ** 2)',
         '    raise NotImplementedError("Write the reward here.")',
     ]
     return "\n".join(lines) + "\n"
