@@ -262,10 +262,9 @@ PLANTS = {
     "flat sensor": Plant().with_arrays(e=np.full((192, 1), 1e6)),
     "contextual": PLAIN.with_nodes(u={"backbone": "contextual_lstm"}, next_x={"backbone": "contextual_gru"}),
     "counters": PLAIN.with_nodes(u={"step_input": True, "traj_id": True}, next_x={"step_input": True}),
-    "frozen": PLAIN.with_nodes(u={"freeze": True}),
     "custom": custom(PLAIN, u="Noisy", next_x="Line"),
-    "cut stacks": Plant({"u": ["x", "ts_u"], "next_x": ["x", "ts_x", "u", "e"]}).with_nodes(
-        x={"ts": 5, "ts_length": 2}, u={"ts": 2, "ts_length": 1}
+    "cut stacks and a frozen node": Plant({"u": ["x", "ts_u"], "next_x": ["x", "ts_x", "u", "e"]}).with_nodes(
+        x={"ts": 5, "ts_length": 2}, u={"ts": 2, "ts_length": 1, "freeze": True}
     ),
     "carried cut stack": Plant({"next_x": ["x", "ts_x", "u"], "next_ts_x": ["ts_x", "next_x"]}).with_nodes(
         x={"ts": 4, "ts_length": 2}

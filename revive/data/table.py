@@ -80,6 +80,7 @@ class Table:
             if not stack.delay and f"next_{stack.source}" in self.widths:
                 appended = self._split(self._read(rows, valid))[f"next_{stack.source}"]
             else:
-                appended = self._split(self._read(newest + 1, valid & (newest + 1 < end)))[stack.source]
+                due = torch.maximum(newest + 1, begin)
+                appended = self._split(self._read(due, valid & (due < end)))[stack.source]
             values[f"next_{stack.name}"] = torch.cat([*frames[1:], appended], -1)[..., order]
         return values

@@ -3,6 +3,7 @@
 from rich.table import Table
 from rich.text import Text
 
+from revive.data.findings import counted
 from revive.data.logs import Logs
 from revive.model.blueprint import shape_of
 from revive.model.learned_node import LearnedNode
@@ -24,7 +25,8 @@ def overview(simulator: Simulator, logs: Logs) -> Table:
 def describe(simulator: Simulator, name: str) -> str:
     task = simulator.task
     if name in task.stacks:
-        return f"{task.stacks[name].frames} frames of {task.stacks[name].source}"
+        stack = task.stacks[name]
+        return f"{counted(stack.frames, 'frame')} of {stack.source}" + f", up to t - {stack.delay}" * stack.cut
     if name in task.counters:
         return "counted: needs no data"
     if name not in task.nodes:

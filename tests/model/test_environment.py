@@ -42,7 +42,7 @@ def test_raw_arrays_give_the_free_run_that_learning_sees(kind, past):
     arrays = {name: values[index.T] for name, values in logs.values.items()}
     imposed = [stack.source for stack in task.stacks.values() if stack.source in task.nodes and not past]
     result = Environment(simulator).rollout(
-        {name: arrays[name][:, past] for name in task.states if name in arrays},
+        {name: arrays[name][:, past] for name in (*task.states, *task.counters) if name in arrays},
         {name: arrays[name][:, past:] for name in (*task.externals, *imposed)},
         steps=2,
         history={name: array[:, :past] for name, array in arrays.items()},

@@ -80,6 +80,9 @@ def test_no_kind_of_step_waits_for_the_host():
         ("carried state stack", {}),
         ("delta", {}),
         ("done", {}),
+        ("counters", {}),
+        ("custom", {}),
+        ("cut stacks and a frozen node", {}),
     ],
 )
 def test_no_kind_of_graph_waits_for_the_host(kind, settings):
