@@ -6,6 +6,7 @@ from revive.evaluation.canvas import shortened
 from revive.model.simulator import Simulator
 
 _PITCH, _MARGIN, _BOX = 58, 90, 270
+_LETTERS = 42  # in a line of a box
 
 
 class Box(NamedTuple):
@@ -31,9 +32,14 @@ def lay_out(simulator: Simulator) -> Diagram:
     links = [(source, name) for name, node in task.nodes.items() for source in node.inputs]
     links += [(stack.source, name) for name, stack in task.stacks.items()]
     arcs = [_arc(tops[source] + 34, tops[name] + 14, len(names)) for source, name in links]
-    columns = {name: shortened(", ".join(column.name for column in task.columns[name]), 42) for name in names}
+    columns = {name: _listing([column.name for column in task.columns[name]]) for name in names}
     boxes = [Box(tops[name], shortened(name, 22), _role(simulator, name), columns[name]) for name in names]
     return Diagram(boxes, arcs, _PITCH * len(names) - 6)
+
+
+def _listing(names: list[str]) -> str:
+    whole, more = ", ".join(names), f" and {len(names) - 1} more" * (len(names) > 1)
+    return shortened(whole, _LETTERS) if len(whole) <= _LETTERS else shortened(names[0], _LETTERS - len(more)) + more
 
 
 def _arc(start: int, end: int, rows: int) -> str:
