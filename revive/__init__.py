@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import Any
 
+import revive.compat.aliases  # noqa: F401  (makes the import paths of REVIVE work)
 from revive.errors import ReviveError
 
 __version__ = "0.1.0"

@@ -21,11 +21,6 @@ def imports(source, package):
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def is_alias(source):
-    """A module that only gives names of `compat` a second import path."""
-    return not any(isinstance(node, ast.FunctionDef | ast.ClassDef) for node in ast.walk(ast.parse(source)))
-
-
 def faults(path, source):
     room = Path(path).with_suffix("").parts[0]
     for name in imports(source, ".".join(("revive", *Path(path).parent.parts))):
@@ -38,15 +33,14 @@ def faults(path, source):
             continue
         if room in ROOMS and other not in ROOMS[: ROOMS.index(room)]:
             yield f"{path} imports {name}, which does not come before {room}"
-        elif other == "compat" and (room in COMPOSERS or not is_alias(source)):
-            yield f"{path} imports {name}, but only thin aliases may import compat"
+        elif other == "compat" and (room, name) != ("__init__", "revive.compat.aliases"):
+            yield f"{path} imports {name}, but compat is reached only through its aliases"
 
 
 def test_the_package_keeps_its_order():
     sources = {path.relative_to(PACKAGE): path.read_text() for path in PACKAGE.rglob("*.py")}
     assert [fault for path, source in sources.items() for fault in faults(path, source)] == []
-    strangers = {path for path in sources if path.with_suffix("").parts[0] not in ROOMS + COMPOSERS}
-    assert [path for path in strangers if not is_alias(sources[path])] == []
+    assert [path for path in sources if path.with_suffix("").parts[0] not in ROOMS + COMPOSERS] == []
 
 
 @pytest.mark.parametrize(
@@ -58,7 +52,7 @@ def test_the_package_keeps_its_order():
         ("run/a.py", "from revive.api.training import load"),
         ("api/a.py", "from ray import tune"),
         ("cli/a.py", "from revive.compat import flags"),
-        ("server.py", "import revive.compat\ndef thick(): ..."),
+        ("__init__.py", "import revive.compat.server"),
     ],
 )
 def test_a_breach_is_found(path, source):

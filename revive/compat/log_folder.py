@@ -1,0 +1,85 @@
+"""`logs/<run_id>`: REVIVE's files, around an ordinary run."""
+
+import json
+import pickle
+from collections.abc import Iterable, Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+import yaml
+from loguru import logger
+
+from revive.compat.virtual_env import VirtualEnv
+from revive.errors import ReviveError
+from revive.run.files import replace_file
+from revive.run.folder import RunFolder
+
+_PICKLE_PROTOCOL = 4
+
+
+class Exportable(Protocol):
+    def export2onnx(self, onnx_file: Path, verbose: bool) -> None: ...
+
+
+class LogFolder:
+    def __init__(self, path: Path) -> None:
+        self.path, self.log = path, path / "revive.log"
+        self.env, self.policy = path / "env.pkl", path / "policy.pkl"
+        self.run, self.venv_tune = RunFolder(path / "venv_train"), path / "venv_tune"
+        self.policy_train, self.policy_tune = path / "policy_train", path / "policy_tune"
+
+    def set_aside(self, parts: Iterable[Path]) -> None:
+        """REVIVE writes over an earlier run of the same name. Here its parts move to a folder `former-N`."""
+        if not (present := [part for part in parts if part.exists()]):
+            return
+        for part in filter(Path.is_dir, present):
+            with RunFolder(part).locked():
+                pass  # refuses a run that another process is writing
+        former = next(path for number in count(1) if not (path := self.path / f"former-{number}").exists())
+        former.mkdir()
+        for part in present:
+            part.rename(former / part.name)
+        logger.info(f"The earlier {', '.join(part.name for part in present)} moved to {former}.")
+
+    def results(self) -> list[Path]:
+        """The simulator, and all that was made from it."""
+        exported = [path.with_suffix(".onnx") for path in (self.env, self.policy)]
+        notes = [self.path / name for name in ("graph.pkl", "train_venv.json", "parameters.json")]
+        return [self.run.path, self.env, self.policy, self.policy_train, self.policy_tune, *exported, *notes]
+
+    def write_model(self, model: Exportable, path: Path, twin: Path) -> None:
+        """The pickle in both its places, and an ONNX file beside the first."""
+        write_pickle(path, model)
+        write_pickle(twin, model)
+        exported = path.with_suffix(".onnx")
+        exported.unlink(missing_ok=True)
+        try:
+            model.export2onnx(exported, verbose=False)
+        except ReviveError as error:
+            logger.warning(f"There is no {exported.name}. {error}")
+
+    def write_json(self, name: str, content: Any) -> None:
+        replace_file(self.path / name, json.dumps(content, indent=1).encode())
+
+    def write_yaml(self, name: str, content: Mapping[str, Any]) -> Path:
+        replace_file(self.path / name, yaml.safe_dump(dict(content)).encode())
+        return self.path / name
+
+
+def write_pickle(path: Path, content: object) -> None:
+    replace_file(path, pickle.dumps(content, _PICKLE_PROTOCOL))
+
+
+def read_env(path: Path) -> VirtualEnv:
+    try:
+        env = pickle.loads(path.read_bytes())
+    except OSError as error:
+        raise ReviveError(
+            f"{path}: cannot read the simulator ({error.strerror}). Train one under this --run_id first, with -vm once."
+        ) from None
+    except (pickle.UnpicklingError, AttributeError, EOFError, ImportError, IndexError, ValueError):
+        env = None
+    if not isinstance(env, VirtualEnv):
+        raise ReviveError(f"{path} is damaged, or REVIVE itself wrote it. Train the simulator again, with -vm once.")
+    return env
