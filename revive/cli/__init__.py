@@ -23,7 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser.parse_args(arguments)
     logger.remove()
     # Looked up at each message, because a progress bar swaps the stream to keep its own line intact.
-    logger.add(lambda message: sys.stderr.write(message), level="INFO", format="{level}: {message}")
+    logger.add(lambda message: print(message, end="", file=sys.stderr), level="INFO", format="{level}: {message}")
     try:
         options.execute(options)
     except ReviveError as error:

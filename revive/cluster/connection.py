@@ -7,16 +7,21 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 from unittest.mock import patch
 
 import ray
 from ray._private import ray_constants
-from ray._raylet import AuthenticationMode, AuthenticationTokenLoader, get_authentication_mode
+from ray._raylet import (  # type: ignore[attr-defined]
+    AuthenticationMode,
+    AuthenticationTokenLoader,
+    get_authentication_mode,
+)
 
 from revive.errors import ReviveError
 from revive.run.learner import choose_device
 
-_QUIET = {"logging_level": logging.ERROR, "log_to_driver": False}
+_QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
 _OBJECT_STORE_BYTES = 2**28  # larger objects go to disk
 _LONGEST_TEMP_PATH = 20  # a Unix socket's path has about 100 bytes, and Ray needs 64 of them
 _ADDRESS_SECONDS = 10

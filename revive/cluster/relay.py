@@ -22,7 +22,7 @@ class WorkerTraceback(Exception):
 class Relay:
     """A worker's `Recorder`. It gathers calls into letters, which are bytes, so that their queue needs no torch."""
 
-    def __init__(self, send: Callable[[bytes], None], speaks: bool, meet: Callable[[], None]) -> None:
+    def __init__(self, send: Callable[[bytes], None], speaks: bool, meet: Callable[[], object]) -> None:
         """All workers record the same, so only one `speaks`. `meet` waits for the others."""
         self._send, self._speaks, self._meet = send, speaks, meet
         self._calls: list[tuple[str, tuple[Any, ...]]] = []

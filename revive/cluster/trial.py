@@ -30,7 +30,7 @@ def run_trial(job: Job, changes: Mapping[str, Any], device: torch.device, report
         # Until the adversarial phase such trials are all alike, and only rounding would choose among them.
         alike = all(name.startswith(("adversarial.", "selection.")) for name in changes)
         learner.learn(_Examiner(learner, job.settings, None if alike else report))
-        result = {"score": score(learner, job.settings), "finished": True}
+        result: dict[str, Any] = {"score": score(learner, job.settings), "finished": True}
     except ReviveError as error:
         result = {"score": math.inf, "fault": str(error)}
     report(result)

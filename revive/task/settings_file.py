@@ -19,7 +19,8 @@ Config = str | PathLike[str] | Mapping[str, Any] | None
 def read_settings(base: S, config: Config = None, overrides: Sequence[str] | Mapping[str, Any] = ()) -> S:
     """`base` with the changes applied. Names may be nested or dotted, in any source."""
     defaults = flatten(base)
-    values, origins = dict(defaults), {}
+    values = dict(defaults)
+    origins: dict[str, str] = {}
     for where, changes in (_read_config(config), _read_overrides(overrides)):
         for name, value in _leaves(changes):
             if origins.get(name) == where and values[name] != value:

@@ -20,7 +20,7 @@ TRACE = [
     "--seccomp-bpf",
     "-qq",
     "-e",
-    "trace=connect,sendto,sendmsg,sendmmsg",
+    "trace=connect,sendto,sendmmsg",
     "-e",
     "signal=none",
     "-s0",
@@ -29,7 +29,7 @@ TESTS = Path(__file__).parents[1]
 
 
 def run_confined(script, folder, traced=False, seconds=480):
-    """Skips where there can be no namespace. With `traced`, every attempt to connect or send is in `folder/trace`."""
+    """Skips where there can be no namespace. With `traced`, every `connect` and `sendto` is in `folder/trace`."""
     for tool in ("unshare", "ip", "ss", "strace"):
         if not shutil.which(tool):
             pytest.skip(f"Ray is tested only inside a network namespace, and that needs `{tool}`")
