@@ -1,4 +1,4 @@
-"""Writes settings.md from the settings' own definitions. `make docs` runs it."""
+"""Writes settings.md, and the keys in from-revive.md, from their own definitions. `make docs` runs it."""
 
 import json
 from pathlib import Path
@@ -8,11 +8,14 @@ from typing import Any, Literal, Union, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
 
+from revive.compat.keys import SECTIONS, Key
 from revive.task.control_settings import ControlSettings
 from revive.task.settings import Settings
 from revive.task.shapes import Section
 
 PAGE = Path(__file__).with_name("settings.md")
+MOVING_PAGE = PAGE.with_name("from-revive.md")
+KEYS_MARK = "<!-- From here on, `make docs` writes this page from revive/compat/keys.py. -->\n"
 COMMANDS: dict[str, Section] = {"revive train": Settings(), "revive optimize": ControlSettings()}
 INTRODUCTION = """\
 <!-- Written by `make docs` from the settings' definitions in revive/task/. Edit those, not this page. -->
@@ -41,6 +44,23 @@ def page() -> str:
     for command, settings in COMMANDS.items():
         blocks += [f"## `{command}`", *_tables(settings, "")]
     return "\n\n".join(blocks) + "\n"
+
+
+def moving_page() -> str:
+    blocks = [MOVING_PAGE.read_text(encoding="utf-8").partition(KEYS_MARK)[0] + KEYS_MARK.rstrip()]
+    header = ["| Key | Short flag | REVIVE's default | Sets | Note |", "|---|---|---|---|---|"]
+    for section, keys in SECTIONS.items():
+        blocks += [f"### `{section}`", "\n".join(header + [_key_row(key) for key in keys.values()])]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _key_row(key: Key) -> str:
+    default = key.default[0] if isinstance(key.default, list) else key.default
+    sets = ", ".join(f"`{name}`" for name in key.settings.split())
+    sets = {"nobody": "nothing", "server": ""}.get(key.reader, f"{key.reader}: {sets}")
+    notes = " ".join(filter(None, [key.note, "Counts even at its default." * key.literal]))
+    shown = "" if key.reader == "nobody" and default is None else _as_yaml(default)
+    return f"| `{key.name}` | {key.short and f'`-{key.short}`'} | {shown} | {sets} | {notes} |"
 
 
 def _tables(section: Section, prefix: str) -> list[str]:
@@ -91,3 +111,4 @@ def _as_yaml(value: Any) -> str:
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    MOVING_PAGE.write_text(moving_page(), encoding="utf-8")

@@ -15,7 +15,7 @@ from revive.run.log_file import LogFile
 
 TaskState = Literal["Wait", "Run", "End", "Shutdown"]
 
-_INSIST_SECONDS = 30
+_INSIST_SECONDS, _GLANCE_SECONDS = 30, 0.1
 
 
 class Outcome(NamedTuple):
@@ -50,29 +50,23 @@ class BackgroundTask:
         atexit.register(self.stop)  # torch aborts the process if it ends under a running thread
         self._thread.start()
 
-    def cancel(self) -> None:
-        """Keeps a waiting task from starting."""
-        self._move("Wait", "Shutdown")
-
     def stop(self) -> None:
         """Returns once the task has cleaned up."""
-        self.cancel()
-        if self._move("Run", "Shutdown"):
-            assert self._thread
-            while self._thread.is_alive():  # Python swallows an exception that happens to meet a finaliser
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(
-                    ctypes.c_ulong(self._thread.ident or 0), ctypes.py_object(Stopped)
-                )
-                self._thread.join(_INSIST_SECONDS)
+        running = not self._move("Wait", "Shutdown") and self._move("Run", "Shutdown")
+        while self._thread and self._thread.is_alive():  # Python swallows an exception that meets a finaliser
+            if running:
+                ident = ctypes.c_ulong(self._thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(Stopped))
+            self._thread.join(_INSIST_SECONDS)
 
     def _run(self, work: Callable[[], Outcome], after: "BackgroundTask | None") -> None:
         with suppress(Stopped):
-            if after and after._thread:
-                after._thread.join()
+            while self.state == "Wait" and after and after._thread and after._thread.is_alive():
+                after._thread.join(_GLANCE_SECONDS)
             if self._move("Wait", "Run"):
                 self._attempt(work)
                 self._move("Run", "End")
-            atexit.unregister(self.stop)
+        atexit.unregister(self.stop)
 
     def _attempt(self, work: Callable[[], Outcome]) -> None:
         with LogFile() as log_file:

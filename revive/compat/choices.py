@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from loguru import logger
 
-from revive.compat.config_file import ConfigFile, Entry
+from revive.compat.config_file import OWN_SECTIONS, ConfigFile, Entry
 from revive.compat.flags import read_flags
 from revive.compat.keys import POLICY_ALGORITHMS, SECTIONS, VENV_ALGORITHMS, Key
 from revive.task.place import Place, near_miss
@@ -48,6 +48,22 @@ class Choices:
 
     def get(self, name: str, default: Any = None) -> Any:
         return next((choice.value for key, choice in self.chosen.items() if key.name == name), default)
+
+    def as_config(self) -> dict[str, Any]:
+        """A config.json that holds only what was chosen."""
+        base, venv, policy = (
+            [
+                {"name": name, "default": self.chosen[key].value}
+                for name, key in SECTIONS[each].items()
+                if key in self.chosen
+            ]
+            for each in ("base", *self.sections)
+        )
+        return {
+            "base_config": base,
+            "venv_algo_config": {self.get("venv_algo", "revive_p"): venv},
+            "policy_algo_config": {self.sections[1]: policy},
+        } | {name: self.own[command] for name, command in OWN_SECTIONS.items() if self.own[command]}
 
     def _algorithm(self, name: str, known: Iterable[str]) -> str:
         key = SECTIONS["base"][name]

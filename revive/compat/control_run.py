@@ -1,5 +1,6 @@
 """The run in which a policy is sought: the project's simulator, under the YAML that this command was given."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from rich.console import Console
@@ -11,7 +12,6 @@ from revive.compat.task_changes import node_settings, with_node_settings
 from revive.compat.transfer import begin_from, kept_networks
 from revive.compat.venv_task import train
 from revive.compat.virtual_env import VirtualEnv
-from revive.control.actions import settable_variables
 from revive.model.simulator import Simulator
 from revive.run.folder import RunFolder
 from revive.task.graph import Task
@@ -19,14 +19,14 @@ from revive.task.node_entries import NETWORK_KEYS
 from revive.task.settings_file import read_settings
 
 
-def control_run(project: Project, folder: LogFolder, env_path: Path | None) -> RunFolder:
-    """`venv_train` if that is this very simulator, and else a new `policy_train/run`."""
+def control_run(project: Project, folder: LogFolder, env_path: Path | None, targets: Collection[str]) -> RunFolder:
+    """`venv_train` if that is this very simulator, and else a new `policy_train/run`. Only `targets` may be new."""
     env = read_env(env_path or folder.env)
     files, same_task = env.packed["files"], _is_same_task(project.task, env)
     if same_task and all(_holds(folder.run.path / name, content) for name, content in files.items()):
         return folder.run
     run = RunFolder(folder.policy_train / "run")
-    kept = kept_networks(project.task, env.simulator.task, free=settable_variables(project.task))
+    kept = kept_networks(project.task, env.simulator.task, free=targets)
     folder.set_aside([folder.policy_train])
     if same_task:
         unpack(env.packed, run.path)

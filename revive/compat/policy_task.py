@@ -23,8 +23,8 @@ from revive.run.policy_folder import PolicyFolder, next_folder
 
 
 def learn_policy(project: Project, folder: LogFolder, tune: bool, env_path: Path | None) -> Outcome:
-    targets, run = project.targets(), control_run(project, folder, env_path)
-    config = changed(project.control.settings)
+    targets, config = project.targets(), changed(project.control.settings)
+    run = control_run(project, folder, env_path, targets)
     path = _best_trial(project, run, folder) if tune else _search(project, run, config, project.seed)
     stored = PolicyFolder(path)
     folder.write_yaml("policy-settings.yaml", changed(stored.read_record().settings))

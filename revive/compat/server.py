@@ -4,6 +4,7 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 
 from loguru import logger
 
+from revive.cluster.ledger import Ledger
 from revive.compat.background import BackgroundTask, Outcome
 from revive.compat.choices import Choices
 from revive.compat.log_folder import LogFolder, read_env
@@ -61,14 +63,19 @@ class ReviveServer:
         optional = map(_path, (val_file_path, user_module_file_path, matcher_reward_file_path, reward_file_path))
         files = Files(Path(dataset_file_path).absolute(), Path(dataset_desc_file_path).absolute(), *optional)
         with LogFile() as log_file:
-            choices = Choices(_path(revive_config_file_path), sys.argv[1:])
+            config = _path(revive_config_file_path)
+            choices = Choices(config, sys.argv[1:])
             self._project = Project(files, choices, target_policy_name, address or None, debug)
             self._check_modes()
-            self._folder.write_json("config.json", {key.name: each.value for key, each in choices.chosen.items()})
+            if config is None or config.resolve() != (self._folder.path / "config.json").resolve():
+                self._folder.write_json("config.json", choices.as_config())
             log_file.open(self._folder.log)
         self._venv = BackgroundTask("Training the simulator", self._folder.log, not self._venv_mode, 0.0)
         self._policy = BackgroundTask("Training the policy", self._folder.log, not self._policy_mode, -math.inf)
         self._tuning = BackgroundTask("Tuning the parameters", self._folder.log, not self._tuning_mode, math.nan)
+        if not self._venv_mode:
+            with suppress(ReviveError):  # a task that needs the simulator says why there is none
+                self._venv.outcome = Outcome(read_env(self._start or self._folder.env), 0.0, None)
 
     def train(self, env_save_path: File | None = None) -> None:
         """Starts all three tasks, and returns at once."""
@@ -95,15 +102,10 @@ class ReviveServer:
 
     def get_virtualenv_env(self) -> tuple[VirtualEnv | None, Log, str, str | None]:
         """The simulator once it is ready, the log, a sentence on how the task ended, and the run's folder."""
-        task, path = self._venv, self._start or self._folder.env
-        if task.skipped and task.outcome.result is None and path.exists():
-            try:
-                task.outcome = task.outcome._replace(result=read_env(path))
-            except ReviveError as error:
-                task.status = f"Failed: {error}"
-        trials = self._folder.venv_tune / "trials.csv"
-        ended = trials.read_text().count("\n") - 1 if trials.exists() else 0
-        return self._report(task, "venv", self._venv_mode, ended)
+        ended = 0
+        with suppress(ReviveError):  # there is no search yet
+            ended = len(Ledger(self._folder.venv_tune).read().trials)
+        return self._report(self._venv, "venv", self._venv_mode, ended)
 
     def get_policy_model(self) -> tuple[PolicyModel | None, Log, str, str | None]:
         ended = len(list(self._folder.policy_tune.glob("*/verdict.json")))

@@ -70,7 +70,7 @@ class Stepper:
             if stack.source in task.states and stack.source not in first:
                 raise ReviveError(f"{stack.source!r} is missing. Later steps need it, as a frame of {stack.name!r}.")
         state, results = self._begin(first, batch), []
-        tuned = {name: first[name] for name in task.tunable if name in first}
+        tuned = {name: steps[0][name] for name in task.tunable if name in first}
         for number, supplied in enumerate(steps):
             given = self._read(tuned | dict(supplied), number, only)[0] if number else first
             absent = [*task.externals, *(name for name in task.nodes if only not in (None, name))]

@@ -77,10 +77,8 @@ class Translation(Generic[S]):
 
 def for_training(choices: Choices, rows: int, has_gaps: bool) -> Translation[Settings]:
     # Scripts call a node on unrelated rows, and never reset it. So it remembers only if its backbone says so.
-    changes: dict[str, Any] = {"model.memory": "none", "data.strict": not has_gaps}
-    if choices.sections[0] == "bc":
-        changes["adversarial.rounds"] = 0
-    return Translation(read_settings(Settings(), changes), choices, "train", rows)
+    base = read_settings(Settings(), {"model.memory": "none", "data.strict": not has_gaps})
+    return Translation(base, choices, "train", rows)
 
 
 def for_control(choices: Choices, rows: int) -> Translation[ControlSettings]:

@@ -36,7 +36,8 @@ def tune_parameters(
 ) -> Outcome:
     """`sign` is 1 to seek the highest summed reward, and -1 for the lowest."""
     assert project.files.reward
-    run, horizon = control_run(project, folder, env_path), project.choices.get("parameter_tuning_rollout_horizon")
+    run = control_run(project, folder, env_path, targets=())
+    horizon = project.choices.get("parameter_tuning_rollout_horizon")
     data: Path | Arrays = project.files.data
     config = changed(project.control.settings) | {"optimiser": "tuning", "action_steps": 1}
     if initial is not None:
@@ -44,11 +45,15 @@ def tune_parameters(
         horizon, config["caution"] = int(data["index"][0]), 0  # one episode says nothing of where the logs lie
     reward, device = RowReward(read_reward(project.files.reward), sign), project.device("policy")
     config |= {"verdict.horizon": horizon} if horizon else {}
-    path = optimize(run.path, reward, data, config, project.seed, device=device)
+    path = optimize(run.path, reward, data, config, project.seed, device=device, quiet=initial is not None)
     tuned = load_policy(run.path, int(path.name))
     assert isinstance(tuned, TunedController)
-    folder.write_json("parameters.json", {name: cells.tolist() for name, cells in tuned.parameters.items()})
-    return Outcome(tuned.parameters, sign * estimated_return(path), path)
+    found, total = {name: cells.tolist() for name, cells in tuned.parameters.items()}, sign * estimated_return(path)
+    for verdict in path.glob("verdict.*") if initial is not None else ():
+        verdict.unlink()  # it would pass the simulated episodes off as logged ones
+    folder.write_json("parameters.json", found)
+    logger.info(f"The tuned parameters are {found}. Their summed reward is estimated at {total:.5g}.")
+    return Outcome(tuned.parameters, total, path)
 
 
 class RowReward:

@@ -9,6 +9,8 @@ from loguru import logger
 from rich.console import Console
 
 from revive.api.training import ray_workers
+from revive.cluster.ledger import Ledger
+from revive.cluster.space import Space
 from revive.compat.background import Outcome
 from revive.compat.log_folder import LogFolder, read_env, write_pickle
 from revive.compat.project import Project
@@ -80,9 +82,7 @@ def _continued(job: Job, start: Path, folder: LogFolder) -> Job:
 
 def _search(job: Job, project: Project, folder: LogFolder) -> Job:
     """The job with the best settings. Only this imports Ray."""
-    from revive.cluster.ledger import Ledger
     from revive.cluster.search import search_settings
-    from revive.cluster.space import Space
 
     ledger, before, fixed = Ledger(folder.venv_tune), folder.path / "search.yaml", changed(job.settings)
     ranges = project.training.space() or {name: each for name, each in _SPACE.items() if name not in fixed}
