@@ -12,7 +12,7 @@ from revive.control.deployed import Arrays, read_inputs
 from revive.data.rows import Rows
 from revive.data.scaling import Scale
 from revive.errors import ReviveError
-from revive.model.ensemble import _pick_agreed
+from revive.model.ensemble import pick_agreed
 from revive.model.learned_node import NodeMemory
 from revive.model.simulator import Simulator, State, pick_point, pick_sample
 
@@ -65,7 +65,7 @@ class Stepper:
         first, single = self._read(steps[0], 0, only)
         batch = len(next(iter(first.values())))
         seats = self._seats(batch, deterministic)
-        pick = pick_sample(None) if not deterministic else _pick_agreed if seats is None else pick_point
+        pick = pick_sample(None) if not deterministic else pick_agreed if seats is None else pick_point
         for stack in task.stacks.values() if len(steps) > 1 else ():
             if stack.source in task.states and stack.source not in first:
                 raise ReviveError(f"{stack.source!r} is missing. Later steps need it, as a frame of {stack.name!r}.")

@@ -22,6 +22,7 @@ from revive.data.rows import Rows
 from revive.data.scaling import Scale
 from revive.data.table import Table
 from revive.errors import ReviveError
+from revive.model.ensemble import pick_agreed
 from revive.model.fixed_nodes import FunctionNode
 from revive.model.learned_node import LearnedNode
 from revive.model.simulator import Simulator
@@ -186,7 +187,7 @@ def _simulated(step: SimulatorStep, inputs: Arrays, table: Table) -> list[list[T
     for row in zip(*inputs.values(), strict=True):
         given = step.encode([torch.from_numpy(cells) for cells in row])
         states = {name: given.pop(name) for name in simulator.task.states}
-        values, state = simulator.step(state._replace(values=states), given, step.pick)
+        values, state = simulator.step(state._replace(values=states), given, pick_agreed)
         results.append(step.decode(values))
     return results
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from revive.control.state_trees import map_tensors, tensors_of
 from revive.control.units import Units
 from revive.data.rows import Rows, Values
-from revive.model.head import Forecast
+from revive.model.ensemble import pick_agreed
 from revive.model.simulator import Simulator, State
 
 
@@ -30,7 +30,7 @@ class SimulatorStep(nn.Module):
         logged = simulator.fill(logged, simulator.hidden)
         given = {name: logged.values[name] for name in self.inputs if name not in task.states}
         with torch.no_grad():
-            blank, after = simulator.begin(unknown), simulator.step(simulator.begin(logged), given, self.pick)[1]
+            blank, after = simulator.begin(unknown), simulator.step(simulator.begin(logged), given, pick_agreed)[1]
         self._unused = blank.memory
         self._blank = map_tensors(lambda first, _: first, self._kept(blank), self._kept(after))
         sizes = [first.numel() for first, _ in tensors_of(self._blank, self._blank)]
@@ -43,7 +43,7 @@ class SimulatorStep(nn.Module):
         states = {name: given.pop(name) for name in simulator.task.states}
         blank = inputs[0].new_zeros(inputs[0].shape[0], max(self.memory_width, 1))
         remembered, frames = self._unpack(blank if memory is None else memory)
-        values, after = simulator.step(State(states, self._unused | remembered, frames), given, self.pick)
+        values, after = simulator.step(State(states, self._unused | remembered, frames), given, pick_agreed)
         packed = [later.movedim(-2, 0).flatten(1).float() for _, later in tensors_of(self._blank, self._kept(after))]
         return self.decode(values), torch.cat([torch.ones_like(inputs[0][:, :1]), *packed], -1)
 
@@ -60,15 +60,6 @@ class SimulatorStep(nn.Module):
             raw = units.decode(values[name].mean(0)[0].double())
             outputs.append(units.decode(units.encode(raw)) if units.has_categories else raw)  # to a listed value
         return outputs
-
-    def pick(self, name: str, forecast: Forecast) -> Tensor:
-        """As in `revive.load(...).rollout`: each member's own mean, and the discrete values that all find likeliest."""
-        slots = self.simulator.scaling[name].slots
-        shared = max((slot.stop for slot in slots if slot.column.kind != "continuous"), default=0)
-        if not shared:
-            return forecast.point
-        agreed = forecast.distribution.consensus().expand_as(forecast.point)
-        return torch.cat([agreed[..., :shared], forecast.point[..., shared:]], -1)
 
     def _kept(self, state: State) -> tuple[dict, Values]:
         return {name: state.memory[name] for name in self._computed}, state.frames

@@ -99,7 +99,9 @@ def _cover_gaps(node: NetworkNode, sample: Rows) -> None:
     """Where no row has all of a node's columns, no map was fitted, and the columns' own size stands in."""
     target = sample.values[node.name][..., node.head.first_numeric :] - node.base(sample.values)
     size = target.square().mean((1, 2)).sqrt()[:, None]
-    node.linear_map.residual.copy_(torch.where(node.linear_map.residual.isnan(), size, node.linear_map.residual))
+    residual = torch.where(node.linear_map.residual.isnan(), size, node.linear_map.residual)
+    # A member whose rows hold none of a column's rare jumps would otherwise call them impossible.
+    node.linear_map.residual.copy_(torch.maximum(residual, residual.amax(0) / 10))
 
 
 def _grams_by_depth(simulator: Simulator, node: NetworkNode, training: Side) -> Tensor:

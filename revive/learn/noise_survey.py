@@ -9,6 +9,7 @@ from revive.model.head import SPREAD_FLOOR, declared_bounds
 LEAST_ATOM_SHARE = 0.01
 _OVER_NEIGHBOURS = 5
 _LEAST_ROWS = 2000  # with fewer, a mixture learns the sample and not the noise
+_COARSEST = 0.01  # of the range: a setpoint with a few levels is not a coarse sensor
 _SKEW, _KURTOSIS = 0.25, 0.5
 
 
@@ -27,6 +28,20 @@ def find_limits(scale: Scale, atoms: tuple[tuple[float, ...], ...]) -> tuple[tup
         for slot, piles in zip(slots, atoms, strict=False)
     )
     return limits if any(end is not None for ends in limits for end in ends) else ()
+
+
+def find_floors(scale: Scale, rows: Rows, name: str) -> tuple[float, ...]:
+    """For each continuous column, the rounding error of its sensor. A narrower spread would only fit the rounding."""
+    slots = [slot for slot in scale.slots if slot.column.kind == "continuous"]
+    steps = [_resolution(rows.values[name][..., slot.start][rows.known[name][..., slot.start]]) for slot in slots]
+    return tuple(step / 12**0.5 for step in steps) if any(steps) else ()
+
+
+def _resolution(cells: Tensor) -> float:
+    values = cells.unique()
+    if not 1 < len(values) < len(cells) / 4:
+        return 0.0
+    return min(float(values.diff().median()), _COARSEST * float(values[-1] - values[0]))
 
 
 def _pile_at(raw: float, slot: Slot, piles: tuple[float, ...]) -> float | None:

@@ -1,5 +1,6 @@
 """The one-step losses of cloning, for the groups of nodes that learn together."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -19,7 +20,7 @@ from revive.model.simulator import Simulator
 from revive.task.graph import Task
 from revive.task.wiring import ancestors
 
-_SHAPE_THINNING = 4  # a mixture's likelihood is costly, and its shape needs fewer rows than its centre
+_SHAPE_COLUMNS = 4  # a mixture's likelihood is costly, so nodes wider than this fit it on a part of each batch
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ class OneStepLoss:
         loss = self.team.mean(surprise * self._weights(forecast, usable), usable).sum(-1)
         if forecast.head.parts == 1:
             return loss
-        some = -(-window.batch // _SHAPE_THINNING)
+        some = math.ceil(window.batch * max(0.25, _SHAPE_COLUMNS / forecast.head.continuous))
         shape = -forecast.shape_alone(some).column_log_prob(target[:, :, :some])
         return (loss + self.team.mean(shape, usable[:, :, :some]).sum(-1)) / 2
 

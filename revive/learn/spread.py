@@ -43,6 +43,6 @@ def adapt_spread(simulator: Simulator, logged: Rows, how: Literal["mean", "max"]
 
 def _set_spread(forecast: Forecast, wanted: Tensor, known: Tensor, team: Team, chosen: Tensor) -> None:
     """Makes the root mean square of the spread `wanted`, [M, W], in the `chosen` columns."""
-    present = team.mean((forecast.scale - SPREAD_FLOOR).square(), known).sqrt()
+    present = team.mean((forecast.scale - forecast.head.floor).square(), known).sqrt()
     factor = torch.where(chosen & (present > 0), wanted.clamp(min=SPREAD_FLOOR) / present, 1.0)
     forecast.head.spread.mul_(factor[:, None, None])

@@ -15,7 +15,7 @@ from revive.data.scaling import Scale
 from revive.data.windows import Side
 from revive.learn.feedback import has_controller, inputs_react
 from revive.learn.least_squares import PRODUCT_REACH, lagged_features, solve, squared_errors
-from revive.learn.noise_survey import find_atoms, find_limits, needs_mixture
+from revive.learn.noise_survey import find_atoms, find_floors, find_limits, needs_mixture
 from revive.model.blueprint import Blueprint, NodePlan, is_plant
 from revive.model.features import Features
 from revive.model.head import SPREAD_FLOOR
@@ -111,6 +111,7 @@ class _Survey:
         mixed = needs_mixture(self.scale, self.residuals(plan), self.design[..., self.constant] > 0)
         return {
             "limits": limits,
+            "floors": find_floors(self.scale, self.rows.window, self.name),
             "atoms": atoms if self.settings.atoms and any(atoms) else (),
             "parts": self.settings.mixture if mixed else 1,
         }
@@ -169,11 +170,12 @@ class _Survey:
 
     def _choose_lags(self) -> int:
         """The fewest lags that come close to the best in every column."""
-        products = self._terms(NodePlan(degree=3, lags=0, product_lags=0))
-        errors = {
-            lags: self._errors(sorted({*self._terms(NodePlan(lags=lags)), *products, *self.curves}))[0]
-            for lags in self.lags
-        }
+        curved = {*self._terms(NodePlan(degree=3, lags=0, product_lags=0)), *self.curves}
+        errors = {}
+        for lags in self.lags:
+            # Where days differ widely, curves do not carry over from fold to fold, and would hide what lags gain.
+            linear = self._terms(NodePlan(lags=lags))
+            errors[lags] = torch.minimum(self._errors(linear)[0], self._errors(sorted({*linear, *curved}))[0])
         best = min(errors.values(), key=lambda error: float(error.mean()))
         margin = max(LAG_GAIN, LAG_GAIN_PER_INPUT * self.frame, 1 / max(self.count, 1) ** 0.5)
         fewest = next(lags for lags, error in errors.items() if (error - best).max() <= margin)

@@ -20,6 +20,8 @@ class NodePlan(Section):
     """Normal parts in the noise of each continuous column."""
     atoms: tuple[tuple[float, ...], ...] = ()
     """For each continuous column, the normalised values that have a probability of their own."""
+    floors: tuple[float, ...] = ()
+    """For each continuous column, the least spread, normalised."""
     limits: tuple[tuple[float | None, float | None], ...] = ()
     """For each continuous column, the normalised values at which it was seen to saturate, below and above."""
 

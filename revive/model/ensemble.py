@@ -21,7 +21,7 @@ class Ensemble:
 
     def mean(self, rows: Rows, given: Values, steps: int) -> Values:
         """Each member carries its own means, and the discrete values that are likeliest for all together."""
-        values = self.simulator.rollout(self.simulator.begin(rows), given, steps, _pick_agreed)
+        values = self.simulator.rollout(self.simulator.begin(rows), given, steps, pick_agreed)
         self._count(values, given)
         return {name: value.mean(0) for name, value in values.items()}
 
@@ -57,7 +57,8 @@ class Ensemble:
         self.outside_logs = {k: clamp.outside_logs(values[k]).float().mean().item() for k, clamp in clamps.items()}
 
 
-def _pick_agreed(name: str, forecast: Forecast) -> Tensor:
+def pick_agreed(name: str, forecast: Forecast) -> Tensor:
+    """Each member's own mean, and the discrete values that all find likeliest."""
     point, shared = forecast.point, forecast.head.first_numeric + forecast.head.discrete
     if not shared:
         return point

@@ -1,5 +1,6 @@
 """Nodes that are computed, not learned: expert functions, `x + delta_x`, and stacks of frames."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -46,7 +47,7 @@ class FunctionNode(nn.Module):
             )
 
     def _checked(self, result: object, like: Tensor) -> Tensor:
-        expected = (like.shape[:-1].numel(), self.columns)
+        expected = (math.prod(like.shape[:-1]), self.columns)
         shape = tuple(getattr(result, "shape", ()))
         if shape != expected and (self.columns, shape) != (1, expected[:1]):
             raise ReviveError(f"{self.expert.where} must return an array of shape {expected}, but gave {shape}.")

@@ -31,6 +31,7 @@ class Head(nn.Module):
 
     spread: Tensor  # [M, 1, 1, numeric] a factor on the spread, set from errors and not by gradients
     least_residual: Tensor
+    floor: Tensor
     columns: Tensor
     grid: Tensor
     low: Tensor
@@ -56,8 +57,10 @@ class Head(nn.Module):
         self.most = max(grid, default=0)
         self.register_buffer("spread", torch.ones(members, 1, 1, self.numeric))
         atoms = plan.atoms or ((),) * self.continuous
+        floors = plan.floors or (0.0,) * self.continuous
         constants = {
             "least_residual": [0.2 / (num - 1) for num in grid] + [0.0] * self.continuous,
+            "floor": [max(floor, SPREAD_FLOOR) for floor in [0.0] * self.discrete + [*floors]],
             "columns": [slot.start for slot in scale.slots],
             "grid": [float(num) for num in grid],
             "low": [low for low, _ in bounds],
@@ -102,7 +105,7 @@ class Forecast:
 
     @cached_property
     def scale(self) -> Tensor:
-        return softplus(self.raw_spread + _TO_ONE) * (self.residual * self.head.spread) + SPREAD_FLOOR
+        return softplus(self.raw_spread + _TO_ONE) * (self.residual * self.head.spread) + self.head.floor
 
     @property
     def point(self) -> Tensor:
@@ -152,7 +155,7 @@ class Forecast:
             logits, offsets, widths = shape[..., head.atoms :].chunk(3, -1)
             log_weights, offsets = logits.log_softmax(-1), offsets + head.offsets
             loc = loc + scale * (offsets - (log_weights.exp() * offsets).sum(-1, keepdim=True))
-            scale = scale * softplus(widths + _TO_ONE) + SPREAD_FLOOR
+            scale = scale * softplus(widths + _TO_ONE) + head.floor[head.discrete :, None]
         if not head.atoms:
             return Mixture(loc, scale, log_weights, head.bounds)
         atoms = Atoms(head.atom_values, head.atom_active)

@@ -5,6 +5,7 @@ from functools import partial
 
 import torch
 
+from revive.data.windows import Side
 from revive.errors import ReviveError
 from revive.learn.adversarial import Adversarial
 from revive.learn.cloning import Cloning
@@ -38,7 +39,8 @@ class Learner:
         team, settings = team or Team(), job.settings
         self.seeds = seeds = Seeds(job.seed, device, team.rank)
         training, held_out = job.sides(device)
-        blueprint = blueprint or survey(held_out, job.scaling, settings, seeds.weights)
+        every_fold = Side.pair(training.table, job.folds, int(job.folds.max()) + 1)[1]
+        blueprint = blueprint or survey(every_fold, job.scaling, settings, seeds.weights)
         seeds.turn_to("simulator")
         self.simulator = Simulator(job.task, job.scaling, blueprint, settings, job.code.experts, seeds.weights)
         self.simulator.to(device)
