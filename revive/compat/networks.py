@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softplus
 
 from revive.errors import ReviveError, suggest
-from revive.learn.user_graph import _describe as describe
+from revive.learn.user_graph import describe_column
 from revive.model.custom_node import NodeSpec
 from revive.model.distributions import Categorical, Distribution, Joint, Normal
 
@@ -82,7 +82,7 @@ class NetworkDecisionNode:
     @classmethod
     def for_node(cls, spec: NodeSpec) -> nn.Module:
         """What the simulator calls, once for each member."""
-        descriptions = {name: [describe(column) for column in spec.columns[name]] for name in spec.inputs}
+        descriptions = {name: [describe_column(column) for column in spec.columns[name]] for name in spec.inputs}
         node, shape = cls(spec.name, list(spec.inputs), descriptions), spec.shape
         node.initialize_network(
             input_dim=sum(spec.inputs.values()),

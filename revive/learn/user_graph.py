@@ -89,7 +89,9 @@ class UserGraph(Mapping[str, list[str]]):
         self._states = task.states
         self.processor = Processor(simulator.scaling, simulator.device)
         self.nodes = {name: UserNode(simulator, member, name, self.processor) for name in task.nodes}
-        self.descriptions = {name: [_describe(column) for column in columns] for name, columns in task.columns.items()}
+        self.descriptions = {
+            name: [describe_column(column) for column in columns] for name, columns in task.columns.items()
+        }
 
     def __getitem__(self, name: str) -> list[str]:
         return self.get_node(name).input_names
@@ -117,7 +119,7 @@ def member_graphs(simulator: Simulator) -> list[UserGraph]:
     return [UserGraph(simulator, member) for member in range(simulator.members)]
 
 
-def _describe(column: Column) -> dict[str, dict[str, Any]]:
+def describe_column(column: Column) -> dict[str, dict[str, Any]]:
     entry = {"min": column.low, "max": column.high, "num": column.num, "values": list(column.values) or None}
     given = {key: value for key, value in entry.items() if value is not None}
     return {column.name: {"type": column.kind, "fit": column.fit} | given}

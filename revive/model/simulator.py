@@ -80,7 +80,7 @@ class Simulator(nn.Module):
         self.parts = nn.ModuleList([*self.nodes.values(), *self.clamps.values(), *self.stackers.values()])
         self._rebuilt = {name: stacker for name, stacker in self.stackers.items() if not stacker.stack.carried}
         self._reads = {name: self._rebuilt_for(node) for name, node in task.nodes.items()}
-        self._counters = {name: Counter(name, scaling[name]) for name in task.counters}
+        self.counters = {name: Counter(name, scaling[name]) for name in task.counters}
         self.eval()
 
     @property
@@ -121,12 +121,12 @@ class Simulator(nn.Module):
         for name in [name for name in values if name in self.stackers]:
             values[name] = self.stackers[name].padded(values[name], first.known[name])[0]
         frames = {name: each.before(first.values[name], first.known[name]) for name, each in self._rebuilt.items()}
-        frames |= {name: each.first(first.values[name], first.known[name]) for name, each in self._counters.items()}
+        frames |= {name: each.first(first.values[name], first.known[name]) for name, each in self.counters.items()}
         return State(values, {name: node.recall(history) for name, node in self.networks.items()}, frames)
 
     def step(self, state: State, given: Values, pick: Pick, acting: Acting | None = None) -> tuple[Values, State]:
         """Every variable of one step, and the next state. `given` holds the externals and any imposed nodes."""
-        counts = {name: state.frames[name] for name in self._counters}
+        counts = {name: state.frames[name] for name in self.counters}
         values, memory, acting = state.values | counts | given, dict(state.memory), acting or {}
         for name in [name for name in self.task.externals if name in acting]:
             settled, stacks = values.keys() - acting.keys(), [each.stack for each in self._rebuilt.values()]
@@ -148,7 +148,7 @@ class Simulator(nn.Module):
             if isinstance(node, LearnedNode):
                 memory[name] = node.remember(values, memory[name])
         frames = {name: stacker.after(state.frames[name], values) for name, stacker in self._rebuilt.items()}
-        frames |= {name: counter.after(values[name]) for name, counter in self._counters.items()}
+        frames |= {name: counter.after(values[name]) for name, counter in self.counters.items()}
         return values, State({name: values[f"next_{name}"] for name in self.task.states}, memory, frames)
 
     def rollout(self, state: State, given: Values, steps: int, pick: Pick, acting: Acting | None = None) -> Values:
