@@ -64,6 +64,8 @@ def optimize(
     same verdict as a policy would. With `resume`, the run's latest search goes on from its checkpoint. `workers` and
     `address` are as in `train`.
     """
+    if controller is not None and (resume or workers is not None or address is not None):
+        raise ReviveError("Judging your controller searches nothing. Leave out --resume, --workers and --address.")
     folder, console, team = RunFolder(run), Console(quiet=quiet), ray_workers(workers, address, device)
     chosen_device = choose_device("cpu" if team else device)
     resumed = next(reversed(stored_policies(folder)), None) if resume and controller is None else None

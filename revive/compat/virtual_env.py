@@ -76,6 +76,8 @@ class VirtualEnv:
         self._stepper.reset()
 
     def to(self, device: torch.device | str) -> Self:
+        if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+            raise ReviveError(f"The device is {device}, but torch finds no GPU. Use 'cpu', or install torch with CUDA.")
         self.simulator.to(device)
         vars(self).pop("graph", None)
         self.reset()

@@ -16,6 +16,8 @@ def choose_actions(task: Task, nodes: Sequence[str] = (), readings: Sequence[Rea
     settable = settable_variables(task)
     for name in nodes:
         if name not in settable:
+            for owner in (each for each in settable if name in [column.short for column in task.columns[each]]):
+                raise ReviveError(f"{name!r} is a column, and a controller sets whole variables. Name {owner!r}.")
             raise ReviveError(f"{name!r} is not a variable that a controller can set. {suggest(name, settable)}")
     names = [name for name in settable if name in nodes] or default_actions(task)
     if not names:

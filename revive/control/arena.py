@@ -52,8 +52,7 @@ class Arena:
         self.actions, self.tuned = tuple(actions), tuple(tuned or ())
         if unlogged := [name for name in actions if name not in simulator.observed]:
             raise ReviveError(f"{unlogged[0]!r} was never logged, so nothing is known of what it does. Choose another.")
-        enforced = actions if tuned is None else ()
-        self.watches = sort_limits(simulator.task, simulator.scaling, enforced, settings.limits)[1]
+        self.watches = sort_limits(simulator.task, simulator.scaling, actions, settings.limits, tuned is None)[1]
         self.logged = with_hidden(simulator, starts.sample(2048, 1, rollout=False)).window
         self.reward_centre, self.reward_spread = self._logged_reward()
         self._watch_gains = [1 / self._spread(watch.variable, watch.slot.start) for watch in self.watches]

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from loguru import logger
 
 from revive.control.actions import settable_variables
 from revive.control.columns import find_column
@@ -51,7 +52,8 @@ def read_schedule(simulator: Simulator, path: Path, steps: int) -> dict[Place, n
         raise ReviveError(f"{path}: the column {header[at]!r} has no value. Fill it, or remove it.")
     numbers = _with_points([cells[at] for _, cells in lines for at in places], separator, path)
     schedule = {place: np.full(steps, np.nan) for place in places.values()}
-    for (number, cells), begin in zip(lines, _begins(lines, timed, simulator.task.period, path), strict=True):
+    begins = _begins(lines, timed, simulator.task.period, path)
+    for (number, cells), begin in zip(lines, begins, strict=True):
         if stray := [cell for at, cell in enumerate(cells) if cell and at != timed and at not in places]:
             raise ReviveError(
                 f"{path}, line {number}: {stray[0]!r} is under no column's name. Write numbers as 1234.5."
@@ -59,6 +61,11 @@ def read_schedule(simulator: Simulator, path: Path, steps: int) -> dict[Place, n
         for at, place in ((at, place) for at, place in places.items() if cells[at]):
             value = _value(numbers[cells[at]], _slot(simulator, place), f"{path}, line {number}, {header[at]}")
             schedule[place][begin : begin + 1] = value
+    if late := [number for (number, _), begin in zip(lines, begins, strict=True) if begin >= steps]:
+        logger.warning(
+            f"{path} has no effect from line {late[0]} on, as the last simulated step is {steps - 1}. "
+            "Steps count from 0 at --from."
+        )
     return {
         place: cells[np.maximum.accumulate(np.arange(steps) * ~np.isnan(cells))] for place, cells in schedule.items()
     }
@@ -67,7 +74,7 @@ def read_schedule(simulator: Simulator, path: Path, steps: int) -> dict[Place, n
 def _split(hold: str) -> tuple[str, str]:
     name, equals, text = hold.rpartition("=")
     if not equals:
-        raise ReviveError(f"--hold {hold}: write COLUMN=VALUE, such as valve=40.")
+        raise ReviveError(f"--hold {hold}: write COLUMN=VALUE with no spaces, such as valve=40.")
     return name.strip(), text
 
 

@@ -66,6 +66,7 @@ class SimulatorEnv(gymnasium.Env[np.ndarray, Any]):
         self.observation_names, self.action_names = self._spaces.observation_names, self._spaces.action_names
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        _refuse_options(options)
         super().reset(seed=seed)
         self._episodes.begin(np.ones(1, bool), self.np_random)
         self._begun = True
@@ -92,6 +93,7 @@ class SimulatorVectorEnv(VectorEnv[np.ndarray, Any, np.ndarray]):
         self.observation_names, self.action_names = self._spaces.observation_names, self._spaces.action_names
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[np.ndarray, dict]:
+        _refuse_options(options)
         super().reset(seed=seed)
         self._episodes.begin(np.ones(self.num_envs, bool), self.np_random)
         self._over = np.zeros(self.num_envs, bool)
@@ -106,6 +108,14 @@ class SimulatorVectorEnv(VectorEnv[np.ndarray, Any, np.ndarray]):
             self._episodes.begin(self._over, self.np_random)
         self._over = terminated | truncated
         return self._episodes.observe(), reward, terminated, truncated, {}
+
+
+def _refuse_options(options: dict[str, Any] | None) -> None:
+    if options:
+        raise ReviveError(
+            f"reset() takes no options, but got {', '.join(map(str, options))}. It starts every episode from a logged "
+            "row: choose the logs with make_env's `data`."
+        )
 
 
 def _value_at(places: np.ndarray, slot: Slot) -> np.ndarray:

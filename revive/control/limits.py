@@ -58,9 +58,12 @@ class Watch:
 
 
 def sort_limits(
-    task: Task, scaling: Mapping[str, Scale], actions: Collection[str], limits: Sequence[Limit]
+    task: Task, scaling: Mapping[str, Scale], actions: Collection[str], limits: Sequence[Limit], enforced: bool = True
 ) -> tuple[dict[str, list[Range]], list[Watch]]:
-    """The range of each column of each action, in raw order, and the limits on other columns."""
+    """The range of each column of each action, in raw order, and the limits that are only watched.
+
+    Limits are not `enforced` on the user's own controller, so there all are watched.
+    """
     placed: dict[tuple[str, int], Limit] = {}
     for limit in limits:
         variable, position = find_column(task, limit.column, "limits")
@@ -68,10 +71,12 @@ def sort_limits(
             raise ReviveError(f"limits: {limit.column!r} has two entries. Join them into one.")
         if task.columns[variable][position].kind == "category":
             raise ReviveError(f"limits: {limit.column!r} is a category, whose values have no order to limit.")
+        if variable in task.externals and variable not in actions:
+            raise ReviveError(f"limits: {limit.column!r} is external, so no controller can keep it within a limit.")
         placed[variable, position] = limit
     ranges = {
         name: [_range(slot, placed.pop((name, slot.position), None)) for slot in in_raw_order(scaling[name])]
-        for name in actions
+        for name in (actions if enforced else ())
     }
     return ranges, [_watch(task, scaling, *place, limit) for place, limit in placed.items()]
 
@@ -166,9 +171,10 @@ def _within_float32(low: float, high: float) -> tuple[float, float]:
 
 def _watch(task: Task, scaling: Mapping[str, Scale], variable: str, position: int, limit: Limit) -> Watch:
     if limit.change is not None or limit.off is not None:
-        raise ReviveError(f"limits: {limit.column!r} is not an optimised action, so it can have only min and max.")
-    if variable in task.externals:
-        raise ReviveError(f"limits: {limit.column!r} is external, so no controller can keep it within a limit.")
+        raise ReviveError(
+            f"limits: {limit.column!r} can have only min and max. `change` and `off` are built into a new policy, so "
+            "they apply to its actions alone, and not to your own controller."
+        )
     return Watch(
         f"next_{variable}" if variable in task.states else variable, in_raw_order(scaling[variable])[position], limit
     )

@@ -139,8 +139,21 @@ def _traced(
     assert program is not None
     if any(value.shape is None or value.shape.is_static(batch_axis) for value in program.model.graph.inputs):
         raise torch.onnx.OnnxExporterError("it fixes the batch size, as `len(x)` does. Write `x.shape[0]`.")
-    onnxscript.optimizer.remove_unused_nodes(program.model)
-    return program.model_proto
+    model = program.model_proto
+    _name_cast_types(model)
+    onnxscript.optimizer.remove_unused_nodes(model)
+    return model
+
+
+def _name_cast_types(model: onnx.ModelProto) -> None:
+    """ONNX Runtime warns of each CastLike between two constants, whenever the file is loaded."""
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*inferred.input, *inferred.value_info)}
+    for node in model.graph.node:
+        if node.op_type == "CastLike" and (kind := types.get(node.input[1])):
+            node.op_type = "Cast"
+            node.attribute.append(onnx.helper.make_attribute("to", kind))
+            del node.input[1]
 
 
 def _checked(

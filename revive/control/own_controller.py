@@ -18,7 +18,7 @@ from revive.control.columns import column_labels
 from revive.control.reward import as_user_function
 from revive.control.units import in_raw_order
 from revive.data.rows import Rows, Values
-from revive.errors import ReviveError
+from revive.errors import ReviveError, UserCodeError
 from revive.model.simulator import Acting, Simulator
 from revive.task.user_code import UserFunction
 from revive.task.user_modules import importing_from, run_file
@@ -83,7 +83,15 @@ class OwnController:
     def _try_twice(self, values: dict[str, Any]) -> None:
         """A function that was passed directly cannot be copied, so any global state of its own is shared."""
         self._tried, twins = True, (self._fresh(), self._fresh())
-        first, second = (self._read(function(deepcopy(values), *kept), function.where) for function, kept in twins)
+        try:
+            first, second = (self._read(function(deepcopy(values), *kept), function.where) for function, kept in twins)
+        except UserCodeError as error:
+            if not isinstance(error.__cause__, TypeError) or "'dict'" not in str(error):
+                raise
+            raise UserCodeError(
+                f"{error}\nIt gets one dict, `values`, with the keys {', '.join(values)}. A second parameter is its "
+                "`memory`."
+            ) from error.__cause__
         if callable(self.source) and (first != second).any():
             logger.warning(
                 f"{twins[0][0].where} answers the same values in two ways. If it is not random but keeps state, that "
@@ -98,6 +106,11 @@ class OwnController:
             if isinstance(answer, Mapping):
                 keys = [key for name in labels for key in ([name] if name in answer else labels[name])]
                 answer = np.concatenate([np.ravel(answer[key]) for key in keys])
+                for key in given.keys() - set(keys):
+                    raise ReviveError(
+                        f"{where} returns {key!r}, but sets only {', '.join(wanted)}. Leave it out, or name every "
+                        "action that it sets with --node."
+                    )
             cells = np.array(answer, np.float64).ravel()
         except (KeyError, TypeError, ValueError):
             cells = np.empty(0)

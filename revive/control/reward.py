@@ -25,6 +25,8 @@ def read_reward(source: RewardSource) -> UserFunction:
     """A function, or a file's `reward(data)`, or else its `get_reward(data)`."""
     if callable(source):
         return as_user_function(source, ("data",))
+    if not isinstance(source, str | PathLike):
+        raise ReviveError(f"The reward must be the path of a Python file, or a function, but is {source!r:.80}.")
     path = Path(source)
     module = load_module(path)
     name = "reward" if callable(getattr(module, "reward", None)) else "get_reward"

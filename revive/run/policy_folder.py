@@ -2,6 +2,7 @@
 
 import json
 from itertools import count
+from numbers import Integral
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from revive.data.scaling import Scale, scaling_from_json
 from revive.errors import ReviveError
 from revive.run.files import FORMAT, check_format, damaged, read_tensors, replace_file
 from revive.run.folder import RunFolder
+from revive.run.record import RunRecord
 from revive.task.control_settings import ControlSettings, OptimiserName
 from revive.task.graph import Task
 from revive.task.settings_file import flatten
@@ -88,7 +90,9 @@ def stored_policies(run: RunFolder) -> list[PolicyFolder]:
 
 def finished_policy(run: RunFolder, number: int | None = None) -> PolicyFolder:
     """By default the latest."""
-    run.read_record()
+    if number is not None and not isinstance(number, Integral):
+        raise ReviveError(f"A policy is chosen by its number, such as 1, and not by {number!r}.")
+    _read_run(run)
     policies = stored_policies(run)
     for policy in reversed(policies):
         if number in (None, int(policy.path.name)) and policy.read_record().finished:
@@ -102,7 +106,7 @@ def finished_policy(run: RunFolder, number: int | None = None) -> PolicyFolder:
 
 def read_scaling(run: RunFolder) -> tuple[Task, dict[str, Scale]]:
     """All that a policy needs of its run. No code is run, and the simulator is not built."""
-    record = run.read_record()
+    record = _read_run(run)
     task = run.read_task(record)
     return task, scaling_from_json(task, record.scaling)
 
@@ -118,6 +122,17 @@ def next_folder(parent: Path) -> Path:
         except FileExistsError:
             continue
         return path
+
+
+def _read_run(run: RunFolder) -> RunRecord:
+    """`optimize` ends by naming the policy's folder, so that is easily given in the run's place."""
+    if PolicyFolder(run.path).record.exists():
+        path = run.path.resolve()
+        raise ReviveError(
+            f"{run.path} is a policy's folder. Give its run, {path.parent.parent}, and choose it by its number: "
+            f"`--policy {path.name}`, or `load_policy(run, {path.name})`."
+        )
+    return run.read_record()
 
 
 def _numbered(parent: Path) -> list[Path]:

@@ -128,3 +128,11 @@ def test_a_policy_gives_its_first_nodes_decision_at_every_call(project):
     assert (policy.target_policy_name, together.shape, len(set(together.ravel()))) == ("u", (5, 1), 5)
     assert (policy.infer({"x": states}, deterministic=False) != together).all()
     assert (policy.infer({"x": states}) == together).all()
+
+
+def test_a_gpu_that_is_not_there_is_named_and_the_env_still_works(env, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    for device in ("cuda", "cuda:1", torch.device("cuda")):
+        with pytest.raises(ReviveError, match="finds no GPU"):
+            env.to(device)
+    assert env.to("cpu").infer_one_step(STATE)["next_x"].shape == (2,)

@@ -143,3 +143,20 @@ def test_a_file_that_disagrees_with_python_is_refused(monkeypatch):
     monkeypatch.setattr(policy.actors[0], "see", lambda *each: exact(*each) + 0.1 * torch.compiler.is_exporting())
     with pytest.raises(ReviveError, match=r"'u' cannot be exported.*differs from Python"):
         policy_model(policy, table)
+
+
+def test_a_file_with_every_kind_of_limit_loads_without_a_warning(capfd):
+    _, table, policy = untrained(PLANTS["mixed columns"], limits=WITH_MEMORY["limits"])
+    content = policy_model(policy, table)[0]
+    capfd.readouterr()
+    onnxruntime.InferenceSession(content)
+    assert capfd.readouterr().err == ""
+
+
+def test_a_policy_that_is_named_in_another_way_is_pointed_to(run, tmp_path, revive_command):
+    optimize(run)
+    with pytest.raises(ReviveError, match=r"load_policy\(run, 1\)"):
+        revive.load_policy(run / "policies" / "1")
+    assert "--policy 1" in revive_command("export", run / "policies" / "1", "--out", tmp_path / "policy.onnx")[1]
+    with pytest.raises(ReviveError, match="by its number"):
+        revive.load_policy(run, "1")

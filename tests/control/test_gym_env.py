@@ -121,3 +121,11 @@ def test_resetting_one_episode_leaves_the_memory_of_the_others(name):
             earned = batch.advance({"u": np.full((2, 1), 0.1 * step)}, np.random.default_rng(0))[0]
         ends.append(torch.from_numpy(earned))
     assert torch.isclose(*ends, atol=1e-5).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("num_envs", [None, 2])
+def test_options_of_reset_are_not_ignored(tanks, num_envs):
+    env = revive.make_env(tanks["continuous"], reward, num_envs=num_envs)
+    env.reset(options={})
+    with pytest.raises(ReviveError, match="no options, but got reset_mask"):
+        env.reset(options={"reset_mask": np.array([True, False])})

@@ -207,6 +207,10 @@ def test_every_kind_of_graph_can_be_searched_and_judged(number, name):
         ({"overrides": {"limits": [{"column": "valve", "max": 300}]}}, "the task allows 0 to 100"),
         ({"overrides": {"limits": [{"column": "valve", "off": 0}]}}, "Give the min or max at which it runs"),
         ({"overrides": {"limits": [{"column": "level", "change": 1}]}}, "can have only min and max"),
+        ({"overrides": {"limits": [{"column": "demand", "max": 1}]}}, "is external"),
+        ({"overrides": {"limits": [{"column": "valve", "change": 1}]}, "controller": len}, "your own controller"),
+        ({"controller": len, "resume": True}, "searches nothing"),
+        ({"controller": len, "workers": 2}, "searches nothing"),
         ({"overrides": {"optimiser": "tuning"}}, "nothing under `tunable`"),
         ({"overrides": {"optimiser": "sac", "policy.backbone": "gru"}}, "needs ppo or gradient"),
     ],
@@ -214,3 +218,20 @@ def test_every_kind_of_graph_can_be_searched_and_judged(number, name):
 def test_what_cannot_be_done_is_refused_with_the_cause(tanks, arguments, message):
     with pytest.raises(ReviveError, match=message):
         revive.optimize(tanks["continuous"], reward, **arguments)
+
+
+def test_a_limit_is_counted_on_an_external_that_your_controller_sets(run):
+    limits = {"limits": [{"column": "demand", "max": 1}]}
+    verdict = optimize(run, limits, nodes="demand", controller=lambda values: 1.2)
+    assert verdict["new"]["limits"] == {"demand at most 1": 1}
+
+
+def test_a_column_in_place_of_its_variable_is_pointed_to_it():
+    with pytest.raises(ReviveError, match=r"is a column.* Name 'u'"):
+        choose_actions(PLANTS["mixed columns"].job().task, ["u0"])
+
+
+@pytest.mark.parametrize("source", [None, 3, torch.zeros(2)])
+def test_a_reward_that_is_neither_file_nor_function_is_refused(source):
+    with pytest.raises(ReviveError, match="a Python file, or a function"):
+        read_reward(source)

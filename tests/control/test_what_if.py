@@ -115,6 +115,17 @@ def test_a_doubtful_schedule_is_refused_with_its_place(simulator, tmp_path, text
         read_schedule(simulator, tmp_path / "plan.csv", 3)
 
 
+@pytest.mark.parametrize("text", ["step,valve\n0,1\n3,2\n", "valve\n1\n2\n3\n4\n"])
+def test_lines_of_a_schedule_that_are_never_reached_are_named(simulator, tmp_path, monkeypatch, text):
+    warnings = []
+    monkeypatch.setattr("revive.control.changes.logger.warning", warnings.append)
+    (tmp_path / "plan.csv").write_text(text)
+    read_schedule(simulator, tmp_path / "plan.csv", 4)
+    assert not warnings
+    read_schedule(simulator, tmp_path / "plan.csv", 3)
+    assert f"no effect from line {len(text.split())} on" in warnings[0]
+
+
 @pytest.mark.parametrize("kind", [*COUNTERS, "class"])
 def test_each_rollout_has_a_controller_of_its_own(tanks, tmp_path, kind):
     class Counter:
@@ -154,6 +165,9 @@ def test_the_policy_can_take_over(run, tmp_path):
         ({"hold": ["valve"]}, "COLUMN=VALUE"),
         ({"hold": ["valve=1"], "controller": lambda values: 1}, "cannot also be held"),
         ({"controller": lambda values: None}, "must return 1 finite number"),
+        ({"controller": lambda values: {"valve": 1, "demand": 1}}, "returns 'demand', but sets only valve"),
+        ({"controller": lambda level: 3 - level}, "one dict, `values`, with the keys .*level"),
+        ({"controller": lambda level, demand: level - demand}, "one dict, `values`"),
         ({"policy": True}, "no finished policy"),
     ],
 )
