@@ -37,7 +37,7 @@ class Stamps:
     """NaN where there is no readable stamp."""
     dated: bool
     order: str | None = None
-    """The date order that the text showed, unless that is ISO's."""
+    """The date order that the text showed, if only one fits."""
 
 
 class AmbiguousDates(ReviveError):
@@ -87,15 +87,16 @@ def _dates(text: pa.ChunkedArray, dialect: Dialect, where: str) -> Stamps:
         return Stamps(_in_order(text, dialect.date_order), True, dialect.date_order)
     readings = {order: _in_order(text, order) for order in DATE_ORDERS}
     counts = {order: np.isfinite(seconds).sum() for order, seconds in readings.items()}
-    order, *rivals = (order for order in readings if counts[order] == max(counts.values()))
-    rivals = [each for each in rivals if not np.array_equal(readings[each], readings[order], equal_nan=True)]
+    order, *equals = (order for order in readings if counts[order] == max(counts.values()))
+    rivals = [each for each in equals if not np.array_equal(readings[each], readings[order], equal_nan=True)]
     if rivals:
         example = text[int(np.argmax(np.abs(readings[order] - readings[rivals[0]]) > 0))].as_py()
         raise AmbiguousDates(
             f"{where}: {example!r} could be {' or '.join([order, *rivals])} (day, month, year). Say which with "
             "`revive init --date-order`, or as `date_order` in the task file's `data` section."
         )
-    return Stamps(readings[order], True, order if len(set(counts.values())) > 1 else None)
+    # 3/3/2024 reads alike in two orders, so it says nothing about the other files.
+    return Stamps(readings[order], True, None if equals else order)
 
 
 def _in_order(text: pa.ChunkedArray, order: str) -> np.ndarray:

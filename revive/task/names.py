@@ -14,9 +14,13 @@ def folded(name: object) -> str:
     return "".join(sign for sign in text if not (sign.isspace() or sign == "_" or unicodedata.category(sign) == "Cf"))
 
 
+def without_unit(name: str) -> str:
+    return _UNIT.sub(" ", name).strip() or name
+
+
 def shorten(name: str, keep_unit: bool = False) -> str:
     """A Python identifier: `Flow Temp [°C]` gives `flow_temp`."""
-    text = unicodedata.normalize("NFKD", name if keep_unit else _UNIT.sub(" ", name).strip() or name).lower()
+    text = unicodedata.normalize("NFKD", name if keep_unit else without_unit(name)).lower()
     letters = "".join(sign for sign in text if not unicodedata.combining(sign))
     short = "_".join("".join(sign if f"a{sign}".isidentifier() else " " for sign in letters).split())
     return short if short.isidentifier() else f"column_{short}".rstrip("_")

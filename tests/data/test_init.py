@@ -43,6 +43,8 @@ def test_the_walk_through(tmp_path, monkeypatch, capsys):
     assert (
         main(["evaluate", str(run), "--data", "export/boiler_0314.csv", "export/weather.csv", "--horizon", "2h"]) == 0
     )
+    exec(page.split("```python\n")[1].split("```")[0], names := {})
+    assert names["tank"][0] == pytest.approx(55, abs=2)
 
 
 def test_each_guess_has_its_reason(tmp_path):
@@ -147,3 +149,37 @@ def test_measured_exports(tmp_path):
     assert read_logs(read_task(task), solar, {}).values["state"][0, 0] == pytest.approx(8.3)
     init(SHARED / "tclab/data.txt", task := tmp_path / "tclab.yaml", {"action": ["heater_1", "heater_2"]})
     assert read_logs(read_task(task), SHARED / "tclab/data.txt", {}).ends.tolist() == [599]
+
+
+@pytest.mark.parametrize("spelling", ["%m/%d/%Y %H:%M", "%d.%m.%Y %H:%M"])
+def test_a_day_that_reads_alike_in_two_orders_settles_nothing(tmp_path, spelling):
+    days = {day: tmp_path / f"{day}.csv" for day in (3, 4, 13)}
+    for day, path in days.items():
+        table = frame(When=pd.date_range(f"2024-03-{day}", periods=60, freq="min"))
+        table.to_csv(path, index=False, date_format=spelling)
+    with pytest.raises(ReviveError, match="--date-order"):
+        init([days[3], days[4]], tmp_path / "task.yaml", {})
+    assert "date_order" not in init(days[3], tmp_path / "alone.yaml", {})[0].data
+    init(list(days.values()), tmp_path / "task.yaml", {})
+    stamps = read_logs(read_task(tmp_path / "task.yaml"), list(days.values()), {}).stamps
+    assert pd.to_datetime(stamps[::60], unit="s").strftime("%m-%d").tolist() == ["03-03", "03-04", "03-13"]
+
+
+@pytest.mark.parametrize("tags", [2, 30])
+@pytest.mark.parametrize("by", ["Tag", "When"])
+def test_a_table_with_one_row_for_each_reading_is_not_taken_for_one_signal(tmp_path, tags, by):
+    table = pd.concat(frame(Tag=f"TT{100 + tag}").drop(columns="Valve") for tag in range(tags))
+    table = table.sort_values(by, kind="stable", ignore_index=True)
+    with pytest.raises(ReviveError, match=r"'Tag'.*pivot.*--episode"):
+        init(table, tmp_path / "task.yaml", {})
+    assert init(table, tmp_path / "task.yaml", {"episode": "Tag"})[0].of("state") == ["Temp"]
+
+
+def test_a_flag_takes_a_name_without_its_unit(tmp_path):
+    names = {"When": "Log.Time (UTC)", "Valve": "TIC101.OUT (%)"}
+    table = frame(**{"TT-2.PV [K]": np.sin(range(60))}).rename(columns=names)
+    flags = {"action": ["TIC101.OUT"], "ignore": ["TT-2.PV"], "time": ["Log.Time"]}
+    proposal, _ = init(table, tmp_path / "task.yaml", flags)
+    assert (proposal.of("state"), proposal.of("action")) == (["Temp"], ["TIC101.OUT (%)"])
+    with pytest.raises(ReviveError, match="no column"):
+        init(table, tmp_path / "other.yaml", {"action": ["TIC101.OUT (mA)"]})

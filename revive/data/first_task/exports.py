@@ -17,7 +17,7 @@ from revive.data.timed_sheet import TimedSheet
 from revive.data.timeline import usual_step
 from revive.errors import ReviveError, suggest
 from revive.task.layout import Dialect
-from revive.task.names import folded, shorten
+from revive.task.names import folded, shorten, without_unit
 
 DATE = re.compile(
     r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- /][^\W\d]{3,9}[- /]\d{2,4}|[^\W\d]{3,9} \d\d?,? \d{4})(?![.\d]).*"
@@ -51,6 +51,12 @@ class Export:
             return None
         plain = [round(step / unit) * unit for unit in (3600, 60)] + [float(f"{step:.{n}g}") for n in (1, 2, 3)]
         return float(next(each for each in plain if abs(each / step - 1) <= 0.01))
+
+    @property
+    def repeats_stamps(self) -> bool:
+        """Whether a table has several rows for most of its dates, and no episode column to tell them apart."""
+        dated = [] if self.episode else [each.seconds for each in self.sheets if each.dated]
+        return any(len(np.unique(seconds)) < 0.6 * len(seconds) for seconds in dated)
 
     def cells(self, name: str) -> tuple[Cells, np.ndarray]:
         """The column over all tables, and its usable rows in the order of time."""
@@ -96,7 +102,7 @@ def _read_kind(
     if flags.get("decimal") is None and flags.get("thousands") is None and dialect.sheet is None:
         dialect = propose_decimal(dialect, [cell for _, _, cells in kind for cell in cells], first.name)
     everywhere = set.intersection(*(set(map(folded, each.names)) for _, each, _ in kind))
-    spellings = {name: {folded(name), folded(shorten(name))} for name in header.names if folded(name) in everywhere}
+    spellings = {name: _spellings(name) for name in header.names if folded(name) in everywhere}
     names = [name for name in spellings if name and not spellings[name] & set(map(folded, ignored))]
     time = [_named(name, names, "--time", alone) for name in dialect.time]
     episode = _named(flags["episode"], names, "--episode", alone) if flags.get("episode") else _episode_column(names)
@@ -113,8 +119,12 @@ def _read_kind(
     return Export(dialect, episode, sorted(timed, key=lambda each: each.seconds[0]) if timed[0].dated else timed)
 
 
+def _spellings(name: str) -> set[str]:
+    return {folded(name), folded(shorten(name)), folded(without_unit(name))}
+
+
 def _named(name: str, names: Sequence[str], flag: str, needed: bool) -> str | None:
-    found = next((each for each in names if folded(name) in (folded(each), folded(shorten(each)))), None)
+    found = next((each for each in names if folded(name) in _spellings(each)), None)
     if found is None and needed:
         raise ReviveError(f"{flag}: no column is called {name!r}. {suggest(name, dict.fromkeys(names))}")
     return found

@@ -25,6 +25,8 @@ class Profile:
     values: np.ndarray
     labels: tuple[str, ...] = ()
     markers: list[Marker] = field(default_factory=list)
+    words: int = 0
+    """How many different ones a column of text holds."""
     useless: str | None = None
     """Why the column cannot be used at all."""
     doubtful: str | None = None
@@ -68,6 +70,7 @@ def _read_words(result: Profile, export: Export, cells: Cells, rows: np.ndarray)
                 "no reading with --missing, or leave it out with --ignore."
             )
     states = sorted({folded(word): word for word in words}.values(), key=folded)
+    result.words = 0 if is_numeric else len(states)
     if is_numeric:
         result.markers += states
     elif len(states) > _MOST_STATES:

@@ -1,5 +1,6 @@
 """A role for each column, and the `data` section."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from revive.data.first_task.profiles import Profile, profile
 from revive.errors import ReviveError, suggest
 from revive.task.durations import format_duration
 from revive.task.layout import Dialect, Marker
-from revive.task.names import folded, short_names
+from revive.task.names import folded, short_names, without_unit
 
 ROLES = ("state", "action", "external")
 
@@ -43,6 +44,12 @@ def propose(exports: Sequence[Export], roles: Mapping[str, Sequence[str]], marke
     for name in sorted(owners, key=lambda name: chosen.get(name) != "action"):
         column, role = profile(owners[name], name, markers), chosen.get(name)
         sample = column.values[relations.sample_rows(len(column.values), 1)]
+        if not role and column.words > 1 and owners[name].repeats_stamps:
+            raise ReviveError(
+                f"{owners[name].sheets[0].sheet.name}: most stamps occur several times. If {name!r} says which signal "
+                "a row holds, pivot the table so that each signal is a column. If it says which machine or batch, "
+                "give it to --episode. Otherwise export one row for each stamp."
+            )
         if role and column.useless:
             raise ReviveError(f"--{role}: {name!r} cannot be used, because {column.useless}. Leave it out.")
         if not role and (reason := column.useless or column.doubtful or _copied(sample, actions, owners[name] is main)):
@@ -54,7 +61,8 @@ def propose(exports: Sequence[Export], roles: Mapping[str, Sequence[str]], marke
         proposal.columns[name] |= _type(column, proposal.guesses)
         if column.markers:
             missing[name] = column.markers
-            proposal.guesses.append(f"{name!r}: {', '.join(map(_shown, column.markers))} is taken to mean no reading.")
+            shown = " or ".join(map(_shown, column.markers))
+            proposal.guesses.append(f"{name!r}: {shown} is taken to mean no reading.")
     proposal.data |= {"missing": missing} if missing else {}
     for name in (name for export in exports for each in export.sheets for name in each.sheet.unused if name):
         proposal.left_out[name] = "only some of the files have it"
@@ -78,7 +86,9 @@ def _owners(exports: Sequence[Export]) -> dict[str, Export]:
 
 
 def _chosen(roles: Mapping[str, Sequence[str]], names: list[str]) -> dict[str, str]:
-    spellings = {folded(short): name for short, name in zip(short_names(names), names, strict=True)}
+    bare = Counter(folded(without_unit(name)) for name in names)
+    spellings = {key: name for name in names if bare[key := folded(without_unit(name))] == 1}
+    spellings |= {folded(short): name for short, name in zip(short_names(names), names, strict=True)}
     spellings |= {folded(name): name for name in names}
     chosen: dict[str, str] = {}
     for role, typed in ((each, typed) for each in ROLES for typed in roles[each]):
