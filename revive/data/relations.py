@@ -9,6 +9,7 @@ _MOST_ROWS = 20_000
 _MOST_CELLS = 2_000_000
 _FEWEST_ROWS = 30
 _BINS = 32
+_MOVES_PER_BIN = 4
 _SIGNIFICANT = 5.0  # standard errors; generous, since residuals of neighbouring rows are seldom independent
 
 
@@ -50,7 +51,9 @@ def explained_by(cause: np.ndarray, effect: np.ndarray) -> float:
     # One switch, at the best threshold.
     below = np.arange(1, len(cause))
     switch = (np.square(ordered.cumsum()[:-1]) / (below * below[::-1]))[np.diff(levels) > 0].max(initial=0)
-    edges = np.unique(levels[np.linspace(0, len(levels) - 1, min(_BINS, len(levels) // 10)).astype(int)])
+    # With a stair for each time that a held cause moves, any other held signal would seem to follow from it.
+    count = min(_BINS, len(levels) // 10, int(np.count_nonzero(np.diff(cause))) // _MOVES_PER_BIN)
+    edges = np.unique(levels[np.linspace(0, len(levels) - 1, count).astype(int)])
     bins = np.searchsorted(edges, cause)
     stairs = (np.square(np.bincount(bins, effect)) / np.maximum(np.bincount(bins), 1)).sum() / len(cause)
     return float(max(np.mean(cause * effect) ** 2, switch, stairs))

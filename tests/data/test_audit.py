@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from data_plants import NUMBER, make_task, warnings_logged
 
+from revive.data import relations
 from revive.data.audit import audit
 from revive.data.reading import read_logs
 
@@ -80,3 +81,11 @@ def test_only_a_few_warnings_are_logged():
         audited(x, u, *np.ones((30, ROWS))).warn()
     assert len(messages) == 5
     assert "26 more warnings" in messages[-1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_signals_that_are_merely_set_at_the_same_times_do_not_explain_each_other(seed):
+    valve, other, switch = np.random.default_rng(seed).normal(size=(3, 24)).repeat(12, 1)
+    assert not relations.copies(valve, 1.0 * (switch > 0))
+    assert relations.explained_by(other, valve) < 0.95
+    assert relations.copies(valve, 1.0 * (valve > 0))
