@@ -11,7 +11,7 @@ from revive.api.evaluating import open_trial
 from revive.errors import ReviveError
 from revive.evaluation.figures import measure
 from revive.evaluation.sheets import Sheet, printable
-from revive.evaluation.wording import number
+from revive.evaluation.wording import error
 from revive.model.simulator import Simulator
 from revive.run.distillation import distil, student_settings
 from revive.run.files import replace_file
@@ -57,17 +57,22 @@ def distill(
         },
     }
     replace_file(folder.path / "distilled.json", json.dumps(figures, indent=1).encode())
-    console.print(printable(_sheet(figures)))
+    categories = {name for name, column in before["columns"].items() if column["kind"] == "category"}
+    console.print(printable(_sheet(figures, categories)))
 
 
 def _weights(simulator: Simulator) -> int:
     return sum(parameter.numel() for parameter in simulator.parameters())
 
 
-def _sheet(figures: Mapping[str, Any]) -> Sheet:
+def _row(name: str, before: float | None, after: float | None, is_category: bool) -> list[str]:
+    change = f"{(after / before) ** (2 if is_category else 1) - 1:+.1%}" if before and after is not None else ""
+    return [name, error(before, is_category), error(after, is_category), change]
+
+
+def _sheet(figures: Mapping[str, Any], categories: set[str]) -> Sheet:
     rows = [
-        [name, number(before), number(after), f"{after / before - 1:+.1%}" if before and after is not None else ""]
-        for name, (before, after) in ((name, rmse.values()) for name, rmse in figures["rmse"].items())
+        _row(name, each["members"], each["distilled"], name in categories) for name, each in figures["rmse"].items()
     ]
     note = (
         f"Free-running root mean square error over {figures['horizon']} steps, on {figures['judged_on']}. "

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from revive.data.folds import assign_folds
+from revive.data.logs import Logs
 from revive.data.table import Table
 from revive.data.windows import Side
 from revive.errors import ReviveError
@@ -21,7 +21,7 @@ from revive.run.folder import RunFolder
 from revive.run.loop import Loop
 from revive.run.recorder import FolderRecorder
 from revive.run.sample import read_sample
-from revive.run.seeds import Seeds, derive
+from revive.run.seeds import Seeds
 from revive.run.training import disk_errors_explained
 from revive.task.graph import Task
 from revive.task.settings import Settings
@@ -57,7 +57,7 @@ def distil(
     table = Table(teacher.task, sample, teacher.scaling, teacher.device)
     everywhere = Side(table, np.ones((teacher.members, sample.rows), bool), "sampled")
     logs, strange = simulated_logs(teacher, everywhere, rows, seeds.noise)
-    folds = assign_folds(logs, _FOLDS, np.random.default_rng(derive(seed, "folds")))
+    folds = _folds(logs, strange)
     task = _fitted_by_likelihood(teacher.task)
     code = UserCode(task)
     training, held_out = Side.pair(Table(task, logs, teacher.scaling, teacher.device), folds, 1)
@@ -74,6 +74,13 @@ def distil(
         replace_file(folder.sample, source.sample.read_bytes())
         write_tensors(folder.weights, student.state_dict())
         record.model_copy(update={"settings": settings, "seed": seed, "finished": True}).write(folder.record)
+
+
+def _folds(logs: Logs, strange: np.ndarray) -> np.ndarray:
+    """Each kind of trajectory is dealt by itself, as controllers are judged only on those where they acted."""
+    kinds = strange[logs.ends - 1]
+    numbers = np.where(kinds, kinds.cumsum(), (~kinds).cumsum()) - 1
+    return np.repeat(numbers % _FOLDS, np.diff(logs.ends, prepend=0))
 
 
 def _fitted_by_likelihood(task: Task) -> Task:

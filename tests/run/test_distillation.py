@@ -6,6 +6,7 @@ import yaml
 from plants import TINY, record
 
 import revive
+from revive.api.distilling import _row
 from revive.cli import main
 
 LOGS = {name: array for name, array in record((60,) * 12).items() if "y" not in name}
@@ -45,3 +46,15 @@ def test_it_overwrites_nothing_and_refuses_a_setting_that_would_do_nothing(runs,
     assert "already holds a run" in capsys.readouterr().err
     assert main(["distill", str(runs[0]), "--out", str(tmp_path / "new"), "--set", "adversarial.rounds=5"]) == 1
     assert "adversarial.rounds plays no part" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("rows", "seed"), [(1000, 0), (2000, 1), (2000, 2), (3000, 3)])
+def test_the_fewest_rows_allowed_are_enough(runs, tmp_path, rows, seed):
+    flags = ["--rows", str(rows), "--seed", str(seed), "--set", "cloning.steps=1"]
+    assert main(["distill", str(runs[0]), "--out", str(tmp_path / "small"), *flags]) == 0
+    assert json.loads((tmp_path / "small/distilled.json").read_text())["rmse"]["x"]["distilled"] < 0.5
+
+
+def test_a_category_is_stated_as_the_share_that_is_wrong():
+    assert _row("mode", 0.4, 0.6, is_category=True) == ["mode", "16% wrong", "36% wrong", "+125.0%"]
+    assert _row("level", 0.4, 0.6, is_category=False) == ["level", "0.4", "0.6", "+50.0%"]
