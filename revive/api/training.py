@@ -59,7 +59,7 @@ def train(
 
 
 def load(run: File, device: str = "cpu") -> Environment:
-    """The simulator in a run folder. Loading runs no code, unless the task has expert functions."""
+    """The simulator in a run folder. Loading runs no code, unless it has expert functions or custom nodes."""
     return Environment(RunFolder(run).load(choose_device(device)))
 
 

@@ -21,6 +21,8 @@ from revive.task.user_code import experts_only
 
 class RunFolder:
     def __init__(self, path: str | PathLike[str]) -> None:
+        if not isinstance(path, str | PathLike):
+            raise ReviveError(f"A run is given by its folder's path, but this is of type {type(path).__name__}.")
         self.path = Path(path).expanduser()
         self.record = self.path / "run.json"
         self.weights = self.path / "weights.safetensors"

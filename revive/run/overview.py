@@ -13,7 +13,7 @@ from revive.model.simulator import Simulator
 def overview(simulator: Simulator, logs: Logs) -> Table:
     task = simulator.task
     trajectories = f"{len(logs.ends):,} trajector{'y' if len(logs.ends) == 1 else 'ies'}"
-    title = f"{task.path.name}: {logs.rows:,} rows in {trajectories}, {simulator.members} members"
+    title = f"{task.path.name}: {logs.rows:,} rows in {trajectories}, {counted(simulator.members, 'member')}"
     table = Table("variable", "columns", "from", "how", title=Text(title), title_justify="left")
     for name in [*(name for name in task.columns if name not in task.nodes), *task.nodes]:
         inputs = task.nodes[name].inputs if name in task.nodes else ()

@@ -81,6 +81,11 @@ def disk_errors_explained(folder: RunFolder) -> Iterator[None]:
 
 def _introduce(job: Job, simulator: Simulator, console: Console) -> None:
     console.print(overview(simulator, job.logs))
+    if simulator.members == 1:
+        logger.warning(
+            "With one member, the simulator cannot state its uncertainty: its bands hold only the plant's noise. "
+            "Set model.members to 2 or more if you need that."
+        )
     learned = [job.task.nodes[name] for name in simulator.networks]
     for node in learned:
         logger.trace(f"{node.name}: {describe(simulator, node.name)}")

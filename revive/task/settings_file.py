@@ -1,5 +1,6 @@
 """Settings from their three sources: the defaults, then a file or mapping, then `name=value` overrides."""
 
+import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from revive.errors import ReviveError, suggest
+from revive.errors import ReviveError
 from revive.task.shapes import Section
 from revive.task.yaml_file import parse_yaml, read_yaml
 
@@ -69,9 +70,19 @@ def _refuse_unknown(where: str, name: str, value: Any, known: Mapping[str, Any])
     if inside and value not in (None, {}):
         raise ReviveError(f"{where}: {name} is a section, not a value. It holds: {', '.join(inside)}.")
     if not inside:
-        same_ending = [other for other in known if other.endswith(f".{name}")]
-        advice = f"Did you mean {' or '.join(map(repr, same_ending))}?" if same_ending else suggest(name, known)
-        raise ReviveError(f"{where}: there is no setting {name!r}. {advice}")
+        raise ReviveError(f"{where}: there is no setting {name!r}. {_advice(name, list(known))}")
+
+
+def _advice(name: str, known: list[str]) -> str:
+    """There are too many settings to list, so at most one section's are."""
+    if name.startswith("metadata."):
+        return "This looks like a task file. Settings go in a file of their own."
+    if near := [other for other in known if other.endswith(f".{name}")] or difflib.get_close_matches(name, known, 1):
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    if beside := [other for other in known if other.startswith(f"{name.partition('.')[0]}.")]:
+        return f"Choose from: {', '.join(beside)}."
+    sections = dict.fromkeys(other.partition(".")[0] for other in known)
+    return f"Names begin with one of: {', '.join(sections)}. docs/settings.md lists them all."
 
 
 def _leaves(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

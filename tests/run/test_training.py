@@ -173,3 +173,17 @@ def test_help_imports_neither_torch_nor_ray():
     assert (result.returncode, "train" in result.stdout) == (0, True)
     assert "revive.cli" in imported
     assert not imported & {"torch", "ray", "pandas", "matplotlib"}
+
+
+@pytest.mark.usefixtures("no_summary")
+@pytest.mark.parametrize("members", [1, 2])
+def test_one_member_trains_and_says_what_it_cannot_do(plain, tmp_path, members):
+    with warnings_logged() as warnings:
+        run = plain[0].train(tmp_path / "run", overrides=[f"model.members={members}"])
+    assert any("cannot state its uncertainty" in warning for warning in warnings) == (members == 1)
+    assert np.isfinite(revive.load(run).rollout({"x": [[0.0]]}, steps=3)["next_x"]).all()
+
+
+def test_a_loaded_simulator_in_place_of_its_folder_gets_a_message(plain):
+    with pytest.raises(ReviveError, match=r"folder's path.*Environment"):
+        revive.evaluate(revive.load(plain[1]), record())

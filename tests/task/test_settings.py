@@ -54,6 +54,9 @@ def test_an_override_is_read_as_yaml(from_file):
     [
         ("cloning.step: 5", "no setting 'cloning.step'. Did you mean 'cloning.steps'"),
         ("rounds: 5", "Did you mean 'adversarial.rounds'"),
+        ("epochs: 5", r"no setting 'epochs'. Names begin with one of: data, model, [a-z_, ]+\. docs/settings.md"),
+        ("run.zzzzzzzzzzzz: 5", r"Choose from: (run\.\w+[,.] ?)+$"),
+        ("metadata: {graph: {a: [b]}}", "looks like a task file"),
         ("clonning: {}", "no setting 'clonning'"),
         ("cloning: 5", "cloning is a section"),
         ("cloning.steps: {a: 1}", "no setting 'cloning.steps.a'"),
