@@ -91,8 +91,7 @@ class FreeRun(Phase):
     def _reason_to_skip(self) -> str | None:
         if self._cloned_error.max().exp() < 1.1 * SPREAD_FLOOR:
             return "Free-run fitting is not needed: the cloned plant is exact."
-        model_error = (self._disagreement() / (2 * self._cloned_error).exp().mean(0)).mean()
-        if self.feedback and model_error < self.settings.feedback_model_error:
+        if self.feedback and self._model_error() < self.settings.feedback_model_error:
             return "Free-run fitting is left out: the logged inputs react to the plant's noise, and would bias the fit."
         return None
 
@@ -137,6 +136,12 @@ class FreeRun(Phase):
             rows = change(exam.map(lambda tensor: tensor[:, :, :: 1 + tensor.shape[2] // _GAIN_ROWS]))
             means += [self.team.mean(error, known) for error, known in loss.errors(rows).values()]
         return torch.cat(means, -1)
+
+    def _model_error(self) -> float:
+        """The members' disagreement as a share of their squared error. One alone shows none."""
+        if self.simulator.members == 1:
+            return 0.0
+        return float((self._disagreement() / (2 * self._cloned_error).exp().mean(0)).mean())
 
     def _disagreement(self) -> Tensor:
         """[columns]. The variance of the members' one-step predictions, on the first one's held-out rows."""

@@ -8,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from revive.learn.optimiser import Optimiser
 from revive.model.backbones import Inputs, build_backbone
+from revive.run.precision import set_half_precision
 from revive.task.shapes import BackboneName, NetworkShape
 
 M, T, B = 2, 5, 3
@@ -71,7 +72,7 @@ def test_no_steps_no_inputs_and_inputs_as_wide_as_the_network(name, shape):
 def test_step_by_step_equals_all_at_once(name, depth):
     net, x = build(name, depth=depth, normalization="ln"), noise(M, T, B, 4)
     state, steps = net.blank_state(B), []
-    assert net.recurrent == (state is not None) == (name in ("gru", "lstm"))
+    assert net.recurrent == (state is not None) == name.endswith(("gru", "lstm"))
     for step in x.split(1, 1):
         y, state = net(step, state)
         steps.append(y)
@@ -173,12 +174,13 @@ class Products(TorchDispatchMode):
 def test_half_precision_lowers_only_the_hidden_products(name, normalization):
     net, x = build(name, normalization=normalization, activation="prelu", bidirectional=True), noise(M, T, B, 4)
     exact = net(x)
-    net.half_precision = True
+    set_half_precision(net, True)
     with Products() as products:
         rounded = net(x.requires_grad_())
     assert_close(rounded, exact, atol=0.05, rtol=0.05)  # types too
     assert products.dtypes[0] == products.dtypes[-1] == torch.float32
-    assert products.dtypes.count(torch.float32) == (3 if name == "res" else 2) < len(products.dtypes)
+    ends = 4 if name.startswith("contextual") else 3 if name == "res" else 2
+    assert products.dtypes.count(torch.float32) == ends < len(products.dtypes)
     (slope,) = torch.autograd.grad(rounded[0].sum(), x, create_graph=True)
     (slope.square().sum() + rounded[0].sum()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in net.parameters())
