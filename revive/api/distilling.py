@@ -78,4 +78,6 @@ def _sheet(figures: Mapping[str, Any], categories: set[str]) -> Sheet:
         f"Free-running root mean square error over {figures['horizon']} steps, on {figures['judged_on']}. "
         f"The weights went from {figures['weights']['members']:,} to {figures['weights']['distilled']:,}."
     )
+    if figures["weights"]["distilled"] >= figures["weights"]["members"]:
+        note += " That is no smaller: lower transition.width and policy.width."
     return Sheet("What distilling cost", note, ["column", "all members", "distilled", "change"], rows)

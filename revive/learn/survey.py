@@ -16,6 +16,7 @@ from revive.data.windows import Side
 from revive.learn.feedback import has_controller, inputs_react
 from revive.learn.least_squares import PRODUCT_REACH, lagged_features, solve, squared_errors
 from revive.learn.noise_survey import find_atoms, find_floors, find_limits, needs_mixture
+from revive.learn.slow_plants import linear_free_run_error, swings
 from revive.model.blueprint import Blueprint, NodePlan, is_plant
 from revive.model.features import Features
 from revive.model.head import SPREAD_FLOOR
@@ -23,6 +24,7 @@ from revive.model.linear_map import LinearMap
 from revive.task.settings import Settings
 
 SURVEY_ROWS = 24_000  # over all folds
+FEW_ROWS = 2000
 MOST_FEATURES = 384
 MOST_PRODUCTS = 120
 LAG_GAIN = 0.02  # earlier rows must take this share off some column's error
@@ -30,6 +32,7 @@ LAG_GAIN_PER_INPUT = 0.004  # and more if they are wide, as the network then has
 PRODUCT_GAIN = 0.5  # products may run away, so they must gain far more
 _RIDGES = (1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
 _CURVES = 192
+_FREE_RUNS = 32  # in each fold
 
 
 @torch.no_grad()
@@ -48,7 +51,7 @@ def survey(held_out: Side, scaling: Mapping[str, Scale], settings: Settings, gen
                 feedback = inputs_react(held_out, starts, *node_survey.regressors(plan), node_survey.residuals(plan))
         elif is_plant(table.task, name) or name not in table.observed:
             feedback = True  # it cannot be ruled out
-        plans[name] = plan
+        plans[name] = plan.model_copy(update={"few_rows": table.logs.rows < FEW_ROWS})
     return Blueprint(observed=tuple(sorted(table.observed)), nodes=plans, feedback=feedback)
 
 
@@ -70,7 +73,7 @@ class _Survey:
         self.lags = self._possible_lags(held_out, starts, Features(1, task.signals(name), echo, 1, scaling))
         self.rows = held_out.windows(starts, 1, self.lags[-1])
         features = Features(1, task.signals(name), echo, self.lags[-1], scaling).to(starts.device)
-        self.frame = features.frame
+        self.held_out, self.features, self.horizon = held_out, features, settings.selection.horizon
         features.fit(self.rows.window.map(lambda tensor: tensor.transpose(0, 1)))
         self.most = self._most_products(features)
         self.terms = LinearMap(1, features, self.most, 1).to(starts.device)
@@ -177,10 +180,26 @@ class _Survey:
             linear = self._terms(NodePlan(lags=lags))
             errors[lags] = torch.minimum(self._errors(linear)[0], self._errors(sorted({*linear, *curved}))[0])
         best = min(errors.values(), key=lambda error: float(error.mean()))
-        margin = max(LAG_GAIN, LAG_GAIN_PER_INPUT * self.frame, 1 / max(self.count, 1) ** 0.5)
+        margin = max(LAG_GAIN, LAG_GAIN_PER_INPUT * self.features.frame, 1 / max(self.count, 1) ** 0.5)
         fewest = next(lags for lags, error in errors.items() if (error - best).max() <= margin)
         # Free runs gain from more rows than a single step shows.
-        return max(fewest, min(8, self.lags[-1])) if fewest and self.plant else fewest
+        lags = max(fewest, min(8, self.lags[-1])) if fewest and self.plant else fewest
+        return lags if self._pay_in_free_runs(lags) else 0
+
+    def _pay_in_free_runs(self, lags: int) -> bool:
+        """Taken for granted unless swings are few: under feedback, replays can favour a model that is confounded."""
+        if not (lags and self.state and self.plant):
+            return True
+        count = swings(self.held_out.table.logs.values[self.state])
+        if count >= lags * self.features.frame:
+            return True
+        starts = self.held_out.spread_out(_FREE_RUNS, self.horizon, rollout=False)
+        rows = self.held_out.windows(starts, self.horizon, self.features.lags, any_history=True)
+        errors = []
+        for terms in (self._terms(NodePlan()), self._terms(NodePlan(lags=lags))):
+            weights = solve(self.training_gram, [*terms, self.constant], self.scale.width, self._errors(terms)[1])
+            errors.append(linear_free_run_error(self.features, rows, self.name, self.state, weights))
+        return bool((errors[0] - errors[1]).max() > count**-0.5)
 
     def _choose_products(self, plan: NodePlan) -> NodePlan:
         best, least = plan, self._errors(self._terms(plan))[0].mean() + math.log(1 - PRODUCT_GAIN)

@@ -16,6 +16,8 @@ class NodePlan(Section):
     """Earlier rows that take part in those products."""
     ridge: float = 1e-8
     """The penalty on that map's weights, for each row."""
+    few_rows: bool = False
+    """Whether the logs are too short for a deep transition."""
     parts: int = 1
     """Normal parts in the noise of each continuous column."""
     atoms: tuple[tuple[float, ...], ...] = ()
@@ -34,10 +36,12 @@ class Blueprint(Section):
     """Whether the logged inputs react to the plant."""
 
 
-def shape_of(task: Task, name: str, settings: Settings) -> NetworkShape:
+def shape_of(task: Task, name: str, settings: Settings, few_rows: bool = False) -> NetworkShape:
     """A node's network: that of the settings for its role, with the task file's changes."""
     shape = settings.transition if is_plant(task, name) else settings.policy
-    return NetworkShape(**shape.model_dump() | task.nodes[name].options.shape)
+    # One layer of ramps carries a trend on into conditions that short logs lack. Deep, smooth networks bend there.
+    unset = {"depth": 1, "activation": "relu"} if few_rows else {"depth": 3, "activation": "swish"}
+    return NetworkShape(**unset | shape.model_dump(exclude_none=True) | task.nodes[name].options.shape)
 
 
 def is_plant(task: Task, name: str) -> bool:

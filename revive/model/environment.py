@@ -88,7 +88,11 @@ class Environment:
                 raise ReviveError(f"{argument}[{name!r}] must be an array of numbers: {error}") from None
             width = len(self._task.columns[name])
             if array.ndim != shape.count(",") + 1 or array.shape[-1] != width or not len(array):
-                raise ReviveError(f"{argument}[{name!r}] must be {shape} with W = {width}, but is {list(array.shape)}.")
+                columns = ", ".join(column.name for column in self._task.columns[name])
+                raise ReviveError(
+                    f"{argument}[{name!r}] must be {shape} with W = {width}, but is {list(array.shape)}. "
+                    f"Its columns are: {columns}."
+                )
             bad = np.isinf(array) if argument == "history" else ~np.isfinite(array)
             if bad.any():
                 raise ReviveError(f"{argument}[{name!r}] is not finite at {np.argwhere(bad)[0].tolist()}.")

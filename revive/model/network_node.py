@@ -31,7 +31,7 @@ class NetworkNode(LearnedNode):
         logged: bool = True,
     ) -> None:
         super().__init__(task, name, scaling, plan, settings.model)
-        members, shape = settings.model.members, shape_of(task, name, settings)
+        members, shape = settings.model.members, shape_of(task, name, settings, plan.few_rows)
         self.state = task.base(name) if task.base(name) in self.inputs else None
         echo = name if logged and not is_plant(task, name) else None
         self.features = Features(members, task.signals(name), echo, plan.lags, scaling)

@@ -27,6 +27,12 @@ class Graphs(Protocol):
     def capture(self, step: Step) -> Step: ...
 
 
+_TRAINING_SIZES = (
+    "adversarial.batch or adversarial.horizon first, or free_run.batch or cloning.batch if it happened in those "
+    "phases; then selection.full_windows, model.members, or the networks' width"
+)
+
+
 def choose_acceleration(settings: RunSettings, seeds: Seeds, team: Team) -> Callable[[str, Step], Step]:
     if seeds.device.type != "cuda" or not settings.accelerate:
         return eager
@@ -82,14 +88,10 @@ class Accelerator:
 
 
 @contextmanager
-def out_of_memory_explained() -> Iterator[None]:
+def out_of_memory_explained(settings: str = _TRAINING_SIZES) -> Iterator[None]:
     try:
         yield
     except (torch.OutOfMemoryError, ReviveError) as error:
         if not isinstance(error.__cause__ or error, torch.OutOfMemoryError):  # it may strike inside users' code
             raise
-        raise ReviveError(
-            "The GPU ran out of memory. Lower adversarial.batch or adversarial.horizon first, or free_run.batch or "
-            "cloning.batch if it happened in those phases; then selection.full_windows, model.members, or the "
-            "networks' width. Changed settings need a new run folder."
-        ) from None
+        raise ReviveError(f"The GPU ran out of memory. Lower {settings}. Changed settings need a new start.") from None

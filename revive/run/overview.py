@@ -34,7 +34,7 @@ def describe(simulator: Simulator, name: str) -> str:
     node = task.nodes[name]
     if node.kind != "network":
         return {"function": f"function {node.function}", "sum": "their sum", "shift": "the stack, moved on"}[node.kind]
-    shape = shape_of(task, name, simulator.settings)
+    shape = shape_of(task, name, simulator.settings, simulator.networks[name].plan.few_rows)
     loss = node.options.loss_type if name in simulator.observed else "hidden: no data"
     return ", ".join(
         [node.custom or f"{shape.backbone} {shape.depth}x{shape.width}", loss, *_choices(simulator.networks[name])]

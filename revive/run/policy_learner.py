@@ -22,7 +22,7 @@ from revive.errors import ReviveError
 from revive.learn.phase import Phase
 from revive.learn.team import Team
 from revive.model.simulator import Simulator
-from revive.run.acceleration import choose_acceleration
+from revive.run.acceleration import choose_acceleration, out_of_memory_explained
 from revive.run.loop import Checkpoint, Loop, Recorder
 from revive.run.seeds import Seeds, derive
 from revive.task.control_settings import ControlSettings, OptimiserName
@@ -30,6 +30,7 @@ from revive.task.user_code import UserFunction
 
 _SEARCHES = {"gradient": GradientSearch, "ppo": PPO, "sac": SAC}
 _MOSTLY_SEEN = 0.25
+_SIZES = "the batch or horizon of the optimiser, such as gradient.batch or ppo.horizon; then verdict.rollouts"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class PolicyLearner:
         self.arena.simulator.raise_faults()
         self.arena.reward.check(play.values, play.running, "simulated")
 
+    @out_of_memory_explained(_SIZES)
     def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
         Loop(self.model, self.seeds, self.arena.settings.run, recorder, self.arena.raise_faults).run(
             self.phases, resumed

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from revive.task.shapes import NetworkShape, Section
+from revive.task.shapes import ActivationName, NetworkShape, Section
 
 
 class DataSettings(Section):
@@ -47,6 +47,13 @@ class ModelSettings(Section):
     """A node with `step_input` sees the step number as this many sines and cosines. With 0 it sees the number."""
     trajectory_bits: bool = True
     """A node with `traj_id` sees the trajectory's number as bits. If false it sees the number."""
+
+
+class TransitionSettings(NetworkShape):
+    depth: int | None = Field(default=None, ge=1, le=64)  # type: ignore[assignment]
+    """Hidden layers, residual or attention blocks, or recurrent layers. By default 3, or 1 on under 2,000 rows."""
+    activation: ActivationName | None = None  # type: ignore[assignment]
+    """The hidden layers' activation. By default `swish`, or `relu` on under 2,000 rows."""
 
 
 class CloningSettings(Section):
@@ -248,7 +255,7 @@ class RunSettings(Section):
 class Settings(Section):
     data: DataSettings = DataSettings()
     model: ModelSettings = ModelSettings()
-    transition: NetworkShape = NetworkShape(depth=3)
+    transition: TransitionSettings = TransitionSettings()
     """The networks of `next_` and `delta_` nodes."""
     policy: NetworkShape = NetworkShape()
     """The networks of all other nodes."""

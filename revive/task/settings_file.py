@@ -105,12 +105,16 @@ def _nest(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _explain(errors: list[ErrorDetails], values: Mapping[str, Any], origins: Mapping[str, str]) -> str:
-    first = errors[0]
+    # A misspelt key also leaves a required one missing, and is the better clue.
+    first = next((error for error in errors if error["type"] == "extra_forbidden"), errors[0])
     place = ".".join(map(str, first["loc"]))
     name = next((name for name in values if f"{place}.".startswith(f"{name}.")), place)
     where = next((origin for changed, origin in origins.items() if f"{changed}.".startswith(f"{name}.")), "settings")
     problem = first["msg"].removeprefix("Value error, ")
     if first["type"] == "extra_forbidden":
         problem = f"{first['loc'][-1]!r} is not one of its keys"
+        problem += ". Put a space after the colon" * (":" in str(first["loc"][-1]))
+    if first["type"] == "missing":
+        problem = f"it needs {first['loc'][-1]!r}"
     given = f" cannot be {values[name]!r}" if name in values else ""
     return f"{where}: {name}{given}: {problem}."

@@ -69,6 +69,15 @@ def test_the_command_stores_a_policy_with_its_verdict_and_touches_nothing_else(
     assert latest == second != first
 
 
+def test_running_out_of_memory_names_the_settings_to_lower(run, monkeypatch):
+    def exhaust(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory")
+
+    monkeypatch.setattr("revive.control.imitation.Imitation.advance", exhaust)
+    with pytest.raises(ReviveError, match=r"ran out of memory.*gradient\.batch"):
+        optimize(run, TINY)
+
+
 def test_one_seed_covers_a_search(run):
     for seed in (0, 0, 1):
         optimize(run, TINY | {"optimiser": "ppo"}, seed=seed)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from feedback_plants import CLOSED, OPEN, dither, gain, logged, noise, replay_error
-from plants import train
+from plants import scramble, train
 
 from revive.model.environment import Environment
 
@@ -74,6 +74,32 @@ def test_a_state_that_piles_up_on_an_end_saturates_there():
 def test_a_coarse_sensor_is_not_taken_for_a_point_mass():
     coarse = logged(lambda x, u, rng: 0.5 * x + 0.3 * u[-1], dither, read=lambda x, rng: x.round(1))
     assert plan(coarse).atoms == ()
+
+
+def test_a_coarse_sensor_sets_the_least_spread():
+    coarse = logged(lambda x, u, rng: 0.5 * x + 0.3 * u[-1], dither, read=lambda x, rng: x.round(2))
+    simulator = coarse.learner(AUTO).simulator
+    (floor,), (slot,) = simulator.blueprint.nodes["next_x"].floors, simulator.scaling["next_x"].slots
+    assert floor * slot.half == pytest.approx(0.01 / 12**0.5, rel=1e-3)
+    assert plan(LINEAR).floors == ()
+
+
+@pytest.mark.parametrize(
+    ("steps", "settings", "depth", "activation"),
+    [
+        (99, {}, 1, "relu"),
+        (100, {}, 3, "swish"),
+        (99, {"transition.depth": 2}, 2, "relu"),
+        (99, {"transition.activation": "tanh"}, 1, "tanh"),
+    ],
+)
+def test_short_logs_get_a_shallow_transition_unless_the_settings_say_otherwise(steps, settings, depth, activation):
+    plant = logged(lambda x, u, rng: 0.5 * x + u[-1], dither, count=20, steps=steps)
+    unset = plant.learner(AUTO | {"transition.depth": None} | settings).simulator
+    spelt_out = plant.learner(AUTO | {"transition.depth": depth, "transition.activation": activation}).simulator
+    start, given = {"x": np.ones((1, 1))}, {"u": np.ones((1, 3, 1))}
+    runs = [Environment(scramble(each)).rollout(start, given)["next_x"] for each in (unset, spelt_out)]
+    assert np.array_equal(*runs)
 
 
 @pytest.mark.parametrize(

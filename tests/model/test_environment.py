@@ -195,7 +195,7 @@ def test_steps_may_shorten_the_given_arrays_and_is_needed_without_them():
         ({"given": {}, "steps": 3}, "`given` lacks 'e'"),
         ({"given": CALM | {"next_xx": CALM["e"]}}, "`given` cannot hold 'next_xx'.*'next_x'"),
         ({"given": CALM | {"x": CALM["e"]}}, "`given` cannot hold 'x'"),
-        ({"start": {"x": [0.5]}}, r"start\['x'\] must be \[B, W\] with W = 1, but is \[1\]"),
+        ({"start": {"x": [0.5]}}, r"start\['x'\] must be \[B, W\] with W = 1, but is \[1\]\. Its columns are: x0"),
         ({"start": {"x": [[0.5, 1.0]]}}, r"W = 1, but is \[1, 2\]"),
         ({"start": {"x": [["hot"]]}}, "must be an array of numbers"),
         ({"start": {"x": [[0.5], [np.nan]]}}, r"start\['x'\] is not finite at \[1, 0\]"),

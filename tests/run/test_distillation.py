@@ -49,10 +49,11 @@ def test_it_overwrites_nothing_and_refuses_a_setting_that_would_do_nothing(runs,
 
 
 @pytest.mark.parametrize(("rows", "seed"), [(1000, 0), (2000, 1), (2000, 2), (3000, 3)])
-def test_the_fewest_rows_allowed_are_enough(runs, tmp_path, rows, seed):
+def test_the_fewest_rows_allowed_are_enough(runs, tmp_path, rows, seed, capsys):
     flags = ["--rows", str(rows), "--seed", str(seed), "--set", "cloning.steps=1"]
     assert main(["distill", str(runs[0]), "--out", str(tmp_path / "small"), *flags]) == 0
     assert json.loads((tmp_path / "small/distilled.json").read_text())["rmse"]["x"]["distilled"] < 0.5
+    assert "smaller" in capsys.readouterr().out, "the default student outweighs these tiny members"
 
 
 def test_a_category_is_stated_as_the_share_that_is_wrong():

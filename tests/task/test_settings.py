@@ -70,6 +70,7 @@ def test_an_override_is_read_as_yaml(from_file):
         ("adversarial.generator: PPO", "'ppo' or 'svg'"),
         ("adversarial.gate: {low: 2, high: 1}", "adversarial.gate: `low` must not exceed `high`"),
         ("adversarial.matcher.groups: [{see: [a]}]", "'see' is not one of its keys"),
+        ("adversarial.matcher.groups: [{sees:auto}]", "Put a space after the colon"),
         ("cloning.steps: 5\ncloning: {steps: 6}", "cloning.steps is set twice"),
         ("- cloning.steps=5", "holds `name: value` lines"),
     ],
