@@ -1,0 +1,2 @@
+def cost(data):
+    return 2 * data["level"]
