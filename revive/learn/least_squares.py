@@ -25,6 +25,7 @@ def start_linear(simulator: Simulator, training: Side) -> None:
         if not isinstance(node, NetworkNode):
             continue
         node.features.fit(sample)
+        node.set_fence()
         node.linear_map.reach.copy_(PRODUCT_REACH * node.features.extent()[..., : node.linear_map.factor_count])
         if name in simulator.observed and node.head.numeric:
             _fit_maps(simulator, node, training)

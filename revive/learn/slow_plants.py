@@ -16,15 +16,15 @@ from revive.model.features import Features
 _COMPARED_ROWS = 20_000
 
 
-def swings(values: np.ndarray) -> float:
-    """How often the typical column of [N, W] has time to lose half of its autocorrelation."""
+def swing_steps(values: np.ndarray) -> float:
+    """The time in which the typical column of [N, W] loses half of its autocorrelation."""
     times = []
     for column in values.T:
         spread, apart = np.nanvar(column), 1
         while 2 * apart < len(column) and _mean_square_change(column, apart) < spread:
             apart *= 2
         times.append(apart)
-    return len(values) / float(np.median(times))
+    return float(np.median(times))
 
 
 def _mean_square_change(column: np.ndarray, apart: int) -> float:

@@ -16,7 +16,7 @@ from revive.data.windows import Side
 from revive.learn.feedback import has_controller, inputs_react
 from revive.learn.least_squares import PRODUCT_REACH, lagged_features, solve, squared_errors
 from revive.learn.noise_survey import find_atoms, find_floors, find_limits, needs_mixture
-from revive.learn.slow_plants import linear_free_run_error, swings
+from revive.learn.slow_plants import linear_free_run_error, swing_steps
 from revive.model.blueprint import Blueprint, NodePlan, is_plant
 from revive.model.features import Features
 from revive.model.head import SPREAD_FLOOR
@@ -182,16 +182,17 @@ class _Survey:
         best = min(errors.values(), key=lambda error: float(error.mean()))
         margin = max(LAG_GAIN, LAG_GAIN_PER_INPUT * self.features.frame, 1 / max(self.count, 1) ** 0.5)
         fewest = next(lags for lags, error in errors.items() if (error - best).max() <= margin)
-        # Free runs gain from more rows than a single step shows.
-        lags = max(fewest, min(8, self.lags[-1])) if fewest and self.plant else fewest
-        return lags if self._pay_in_free_runs(lags) else 0
+        if not (fewest and self.plant):
+            return fewest
+        # Free runs gain from more rows than a single step shows, and the more so the slower the plant.
+        logs = self.held_out.table.logs
+        swing = swing_steps(logs.values[self.state]) if self.state else 1
+        lags = max(fewest, *(lags for lags in self.lags if lags <= max(8, swing / 2)))
+        return lags if self._pay_in_free_runs(lags, logs.rows / swing) else 0
 
-    def _pay_in_free_runs(self, lags: int) -> bool:
+    def _pay_in_free_runs(self, lags: int, swings: float) -> bool:
         """Taken for granted unless swings are few: under feedback, replays can favour a model that is confounded."""
-        if not (lags and self.state and self.plant):
-            return True
-        count = swings(self.held_out.table.logs.values[self.state])
-        if count >= lags * self.features.frame:
+        if not self.state or swings >= lags * self.features.frame:
             return True
         starts = self.held_out.spread_out(_FREE_RUNS, self.horizon, rollout=False)
         rows = self.held_out.windows(starts, self.horizon, self.features.lags, any_history=True)
@@ -199,7 +200,7 @@ class _Survey:
         for terms in (self._terms(NodePlan()), self._terms(NodePlan(lags=lags))):
             weights = solve(self.training_gram, [*terms, self.constant], self.scale.width, self._errors(terms)[1])
             errors.append(linear_free_run_error(self.features, rows, self.name, self.state, weights))
-        return bool((errors[0] - errors[1]).max() > count**-0.5)
+        return bool((errors[0] - errors[1]).max() > swings**-0.5)
 
     def _choose_products(self, plan: NodePlan) -> NodePlan:
         best, least = plan, self._errors(self._terms(plan))[0].mean() + math.log(1 - PRODUCT_GAIN)

@@ -54,10 +54,12 @@ class Features(nn.Module):
 
     def extent(self) -> Tensor:
         """[M, 1, 1, width]. The furthest that each feature is from zero in the training logs."""
-        low, high = (
-            torch.cat(ends).to(self.gain.device) for ends in zip(*map(logged_range, self._scales), strict=True)
-        )
-        frame = torch.maximum(high - self.centre, self.centre - low) * self.gain
+        return self.ends().abs().amax(1, keepdim=True)
+
+    def ends(self) -> Tensor:
+        """[M, 2, 1, width]. Each feature's lowest and highest value in the training logs."""
+        ends = torch.cat([torch.stack(logged_range(scale)) for scale in self._scales], -1).to(self.gain.device)
+        frame = (ends[:, None] - self.centre) * self.gain
         return torch.cat([frame[..., : self.now], *[frame] * self.lags], -1)
 
     def frames(self, values: Values) -> Tensor:

@@ -18,8 +18,12 @@ from revive.task.graph import Task
 from revive.task.settings import Settings
 from revive.task.shapes import NetworkShape
 
+_UNFENCED = 1e9  # finite, as snapshots average all buffers
+
 
 class NetworkNode(LearnedNode):
+    fence: Tensor | None  # [M, 2, 1, inputs] the least and the most that the network is shown
+
     def __init__(
         self,
         task: Task,
@@ -45,6 +49,9 @@ class NetworkNode(LearnedNode):
         tokens = self.features.tokens(extra=counted + 2 * bool(plan.lags) + plan.latent)
         self.backbone = build_backbone(shape, members, tokens, self.head.outputs, generator, zero_output=True)
         self.skip = Linear(members, tokens.width, self.head.outputs, generator, zero=True, bias=False)
+        fenced = settings.model.fence and logged and self.state in self.features.inputs and not plan.few_rows
+        wide_open = torch.tensor([-_UNFENCED, _UNFENCED])[:, None, None].repeat(members, 1, 1, tokens.width)
+        self.register_buffer("fence", wide_open if fenced else None)
 
     @property
     def recurrent(self) -> bool:
@@ -72,6 +79,12 @@ class NetworkNode(LearnedNode):
         memory = self._run_over(history) if self.recurrent and total else NodeMemory()
         return memory._replace(lagged=self.features.lagged(history, total, total + 1) if self.plan.lags else None)
 
+    def set_fence(self) -> None:
+        """Beyond the logged states a deep network feeds its own error and runs away. The linear parts carry on alone."""
+        if self.fence is not None and self.state is not None:
+            places = list(self.features.tokens(0).by_node[self.features.inputs.index(self.state)])
+            self.fence[..., places] = self.features.ends()[..., places]
+
     def base(self, values: Values) -> Tensor | float:
         """What the node's numeric columns are predicted as a change from."""
         if self.state is None:
@@ -94,7 +107,8 @@ class NetworkNode(LearnedNode):
             filtered, latent = self.filter(features, latent, known)
             extra.append(filtered)
         seen = torch.cat([features, *extra], -1) if extra else features
-        outputs, recurrent = self.backbone(seen, memory.recurrent, known)
+        shown = seen if self.fence is None else seen.clamp(*self.fence.split(1, 1))
+        outputs, recurrent = self.backbone(shown, memory.recurrent, known)
         centre, residual = self.linear_map(features, lagged)
         if self.state is not None:
             centre = centre + self.base(values)

@@ -37,6 +37,8 @@ class ModelSettings(Section):
     """The share of training windows whose history is cut short, so that nodes also learn to do without."""
     mixture: int = Field(default=3, ge=1, le=16)
     """Normal parts for a node whose held-out residuals are skewed, two-peaked or heavy-tailed. 1 switches this off."""
+    fence: bool = True
+    """Show a transition's network no state beyond the logged range, so that only its linear parts extrapolate."""
     saturation: bool = True
     """Treat the end of a state's logged range as a bound, where rows pile up on it."""
     atoms: bool = True

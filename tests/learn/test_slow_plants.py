@@ -3,7 +3,7 @@ import pytest
 import torch
 from feedback_plants import dither, logged, noise
 
-from revive.learn.slow_plants import linear_free_run_error, swings
+from revive.learn.slow_plants import linear_free_run_error, swing_steps
 
 AUTO = {"model.memory": "auto", "selection.horizon": 100}
 
@@ -23,24 +23,30 @@ def lags(plant):
     return plant.learner(AUTO).simulator.blueprint.nodes["next_x"].lags
 
 
-def test_swings_are_counted_in_doubling_steps_for_the_median_column():
+def test_a_swing_is_timed_in_doubling_steps_for_the_median_column():
     steps = np.arange(4800)[:, None]
     waves = np.sin(2 * np.pi * steps / np.array([20, 300, 4000]))  # a sine is half alike after a sixth of its period
     waves[::7] = np.nan
-    assert swings(waves) == 4800 / 64
+    assert swing_steps(waves) == 64
 
 
 def test_momentum_alone_earns_a_slow_plant_no_memory(monkeypatch):
     plant = slow(lambda u: 0.001 * u[-1])
     assert lags(plant) == 0
-    monkeypatch.setattr("revive.learn.survey.swings", lambda values: 1000)
+    monkeypatch.setattr("revive.learn.survey.swing_steps", lambda values: 2)
     assert lags(plant) == 8
 
 
 def test_a_slow_plant_keeps_the_memory_that_its_dead_time_needs():
     plant = slow(lambda u: 0.1 * u[-6])
-    assert swings(plant.arrays["x"]) < 16
-    assert lags(plant) == 8
+    assert swing_steps(plant.arrays["x"]) > 125
+    assert lags(plant) == 16
+
+
+@pytest.mark.parametrize(("decay", "expected"), [(0.8, 8), (0.98, 16)])
+def test_a_slower_plant_with_the_same_dead_time_remembers_more(decay, expected):
+    plant = logged(lambda x, u, rng: decay * x + 0.1 * u[-3] + noise(0.002, x, rng), dither, count=1, steps=4000)
+    assert lags(plant) == expected
 
 
 def test_the_linear_free_run_error_is_that_of_a_rollout():
