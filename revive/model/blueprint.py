@@ -41,7 +41,7 @@ def shape_of(task: Task, name: str, settings: Settings, few_rows: bool = False) 
     shape = settings.transition if is_plant(task, name) else settings.policy
     # One layer of ramps carries a trend on into conditions that short logs lack. Deep, smooth networks bend there.
     unset = {"depth": 1, "activation": "relu"} if few_rows else {"depth": 3, "activation": "swish"}
-    return NetworkShape(**unset | shape.model_dump(exclude_none=True) | task.nodes[name].options.shape)
+    return NetworkShape.model_validate(unset | shape.model_dump(exclude_none=True) | task.nodes[name].options.shape)
 
 
 def is_plant(task: Task, name: str) -> bool:

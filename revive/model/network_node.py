@@ -80,7 +80,7 @@ class NetworkNode(LearnedNode):
         return memory._replace(lagged=self.features.lagged(history, total, total + 1) if self.plan.lags else None)
 
     def set_fence(self) -> None:
-        """Beyond the logged states a deep network feeds its own error and runs away. The linear parts carry on alone."""
+        """Beyond the logged states a deep network feeds its own error and runs away. The linear parts go on alone."""
         if self.fence is not None and self.state is not None:
             places = list(self.features.tokens(0).by_node[self.features.inputs.index(self.state)])
             self.fence[..., places] = self.features.ends()[..., places]
