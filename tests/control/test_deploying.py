@@ -37,7 +37,9 @@ def test_the_exported_policy_is_the_python_one_also_at_its_limits(run, tmp_path,
     optimize(run)
     assert revive_command("export", run, "--out", tmp_path / "policy.onnx")[0] == 0
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
-    inputs = {"level": np.float32([[-1e30], [-50], [2.5], [3], [50]]), "demand": np.ones((5, 1), np.float32)}
+    # A briefly trained policy reaches each limit in some direction, and which one is luck.
+    grid = np.meshgrid(*[np.float32([-1e30, -50, 1, 2.5, 3, 50, 1e30])] * 2)
+    inputs = {name: values.reshape(-1, 1) for name, values in zip(("level", "demand"), grid, strict=True)}
     (valve,) = session.run(["valve"], inputs)
     assert valve == pytest.approx(revive.load_policy(run).infer(inputs), abs=1e-3)
     assert (valve.min(), valve.max()) == (0, 100)
