@@ -12,6 +12,7 @@ from revive.learn.phase import Metrics
 from revive.model.simulator import pick_point, pick_sample
 
 _NUDGE = 1e-3  # normalised
+_PIECES = 8
 
 
 class GradientSearch(Search):
@@ -38,7 +39,8 @@ def unseen_share(arena: Arena) -> float | None:
     """The share of the actions' effect on the return that gradients miss, or None if the reward passes none.
 
     The logged actions are replayed with a small nudge, and the return's change is set against the gradient's forecast.
-    A threshold, a NumPy function or a `detach` anywhere on the way shows as a difference.
+    A threshold, a NumPy function or a `detach` anywhere on the way shows as a difference. A sharp bend does not, as the
+    forecast is summed over pieces of the nudge.
     """
     rows, scaling = arena.starts.sample(256, 16), arena.simulator.scaling
     dice = torch.Generator().manual_seed(0)
@@ -47,8 +49,9 @@ def unseen_share(arena: Arena) -> float | None:
     size = torch.zeros_like(rows.valid[:, :1, :, None], dtype=torch.float32, requires_grad=True)
     with torch.no_grad():
         change = (_nudged(arena, rows, nudges, size + 1) - _nudged(arena, rows, nudges, size - 1)) / 2
+    middles = [(2 * piece + 1) / _PIECES - 1 for piece in range(_PIECES)]
     try:
-        returns = _nudged(arena, rows, nudges, size)
+        returns = torch.stack([_nudged(arena, rows, nudges, size + middle) for middle in middles]).mean(0)
     except UserCodeError:  # it ran without gradients, so it is they that it cannot take, as with `.numpy()`
         return None
     if not returns.requires_grad:

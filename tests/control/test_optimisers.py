@@ -33,11 +33,12 @@ def test_each_optimiser_beats_the_logged_controller_on_the_true_plant(tanks, tmp
     ("score", "chosen"),
     [
         (reward, "gradient"),
+        (lambda data: (500 * data["next_level"]).sin(), "gradient"),
         (lambda data: (data["next_level"] > 2).float(), "ppo"),
         (lambda data: -np.abs(data["next_level"].numpy() - 3), "ppo"),
         (lambda data: (data["next_level"] > 1.5).float() - 0.001 * data["valve"], "ppo"),
     ],
-    ids=["smooth", "threshold", "numpy", "threshold beside a smooth cost"],
+    ids=["smooth", "sharply bent", "threshold", "numpy", "threshold beside a smooth cost"],
 )
 def test_auto_notices_what_gradients_cannot_see(run, score, chosen):
     optimize(run, BRIEF, score)
