@@ -37,7 +37,10 @@ def solve(gram: Tensor, terms: list[int], targets: int, ridge: float) -> Tensor:
     chosen = gram[..., terms, :]
     square, rows = chosen[..., terms], chosen[..., -1, terms[-1]]
     penalty = ridge * rows[..., None] * (torch.arange(len(terms), device=gram.device) < len(terms) - 1) + 1e-12
-    return torch.linalg.solve(square + torch.diag_embed(penalty), chosen[..., -targets:])
+    left, right = square + torch.diag_embed(penalty), chosen[..., -targets:]
+    # One at a time: after `torch.set_num_threads`, MKL's batched solver fails or hangs on large systems.
+    systems = zip(left.reshape(-1, *left.shape[-2:]), right.reshape(-1, *right.shape[-2:]), strict=True)
+    return torch.stack([torch.linalg.solve(*system) for system in systems]).reshape(right.shape)
 
 
 def squared_errors(gram: Tensor, terms: list[int], weights: Tensor) -> Tensor:
