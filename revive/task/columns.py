@@ -28,10 +28,17 @@ class Column:
     """A category's text states, such as OFF and ON. The first has the value 0, the next 1, and so on."""
     clock: ClockKind | None = None
     """Set for a column that is computed from a table's time of day."""
+    wraps: bool = False
+    """True for a continuous column that comes round, such as a heading: `high` is the same value as `low`."""
 
     def __post_init__(self) -> None:
         if not self.short:
             object.__setattr__(self, "short", shorten(self.name))
+
+    @property
+    def period(self) -> float | None:
+        """One whole turn of a column that wraps. None for any other."""
+        return self.high - self.low if self.wraps and self.low is not None and self.high is not None else None
 
     def show(self, value: float) -> str:
         return self.labels[int(value)] if self.labels else f"{value:.7g}"

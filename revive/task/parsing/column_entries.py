@@ -34,6 +34,7 @@ class ColumnEntry(Entry, extra="ignore"):
     fit: Flag = True
     short: str | None = None
     clock: Annotated[ClockKind, one_of(get_args(ClockKind), "a form of the time of day")] | None = None
+    wraps: Flag = False
 
 
 def parse_columns(section: list[Any], place: Place) -> Columns:
@@ -51,7 +52,9 @@ def parse_columns(section: list[Any], place: Place) -> Columns:
             raise (here / "short").error(f"another column is called {entry.short!r} already. Choose another name.")
         chosen[entry.dim].append(entry.short or "")
         values, labels = _categories(entry.values, here / "values") if entry.type == "category" else ((), ())
-        column = Column(name, entry.type, entry.min, entry.max, entry.num, values, entry.fit, "", labels, entry.clock)
+        column = Column(
+            name, entry.type, entry.min, entry.max, entry.num, values, entry.fit, "", labels, entry.clock, entry.wraps
+        )
         columns.setdefault(entry.dim, []).append(column)
     return {variable: _with_shorts(entries, chosen[variable]) for variable, entries in columns.items()}
 
@@ -73,6 +76,8 @@ def _entry(keys: dict[str, Any], place: Place) -> ColumnEntry:
     entry = place.check(ColumnEntry, {key: value for key, value in keys.items() if key not in unused})
     if entry.min is not None and entry.max is not None and entry.min > entry.max:
         raise place.error(f"min ({entry.min:g}) is above max ({entry.max:g}). Swap them.")
+    if entry.wraps:
+        _check_period(entry, place)
     if entry.type == "discrete" and entry.num is None:
         raise place.error("`num` is missing. It says how many evenly spaced values there are from min to max.")
     if entry.type == "category" and not entry.values:
@@ -80,6 +85,15 @@ def _entry(keys: dict[str, Any], place: Place) -> ColumnEntry:
     if entry.short is not None and not entry.short.isidentifier():
         raise (place / "short").expected("a name of letters, digits and underscores, such as `tank_top`", entry.short)
     return entry
+
+
+def _check_period(entry: ColumnEntry, place: Place) -> None:
+    if entry.type != "continuous":
+        raise place.error(f"only a continuous column can wrap, and this one is {entry.type}. Change its type.")
+    if entry.min is None or entry.max is None or entry.min == entry.max:
+        raise place.error(
+            "`wraps` needs `min` and `max` one whole turn apart, as in `min: 0, max: 360` for a heading in degrees."
+        )
 
 
 def _with_shorts(columns: list[Column], chosen: list[str]) -> tuple[Column, ...]:
