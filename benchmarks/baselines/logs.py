@@ -1,5 +1,6 @@
 """Reads a benchmark's data folder, whose `train.npz` and `test.npz` hold state, external, action, next_state, index."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 NODES = ("state", "external", "action", "next_state")
 
 Arrays = dict[str, np.ndarray]
+Rollout = Callable[..., Arrays]
+"""Called as a loaded simulator's `rollout` is: `(start, given, history=...)`."""
 
 
 @dataclass(frozen=True)
@@ -18,8 +21,17 @@ class Log:
     @classmethod
     def read(cls, folder: str | Path, part: str = "train") -> "Log":
         with np.load(Path(folder, f"{part}.npz")) as file:
-            empty = np.zeros((len(file["state"]), 0), np.float32)
-            return cls({node: file.get(node, empty) for node in NODES}, file["index"])
+            return cls.of(file)
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> "Log":
+        empty = np.zeros((len(arrays["state"]), 0), np.float32)
+        return cls({node: arrays.get(node, empty) for node in NODES}, arrays["index"])
+
+    def records(self) -> list[Arrays]:
+        """Each trajectory, node -> [row, column]."""
+        spans = zip(np.r_[0, self.ends[:-1]], self.ends, strict=True)
+        return [{node: values[begin:end] for node, values in self.rows.items()} for begin, end in spans]
 
     def starts(self, steps: int) -> np.ndarray:
         """Every row at which a window of `steps` rows stays inside one trajectory."""
