@@ -44,10 +44,16 @@ def gathered(folder: Path) -> list[Result]:
 
 def train(task: Path, data: Any, run: Path, seed: int, overrides: list[str]) -> float:
     """Trains into `run`, and returns the CPU minutes. A run that was cut short starts anew, so that they all count."""
-    minutes = Path(f"{run}.minutes")
-    if not (minutes.exists() and run.exists()):
+    if (minutes := training_minutes(run)) is None:
         shutil.rmtree(run, ignore_errors=True)
         began = time.process_time()
         revive.train(task, data, run, seed=seed, overrides=overrides, device="cpu")
-        minutes.write_text(str((time.process_time() - began) / 60))
-    return float(minutes.read_text())
+        minutes = (time.process_time() - began) / 60
+        (run / "cpu_minutes.txt").write_text(str(minutes))
+    return minutes
+
+
+def training_minutes(run: Path) -> float | None:
+    """None until the run has finished."""
+    path = run / "cpu_minutes.txt"
+    return float(path.read_text()) if path.exists() else None

@@ -10,12 +10,12 @@ NODES = ("state", "external", "action", "next_state")
 
 Arrays = dict[str, np.ndarray]
 Rollout = Callable[..., Arrays]
-"""Called as a loaded simulator's `rollout` is: `(start, given, history=...)`."""
+"""Called as a loaded simulator's `rollout` is."""
 
 
 @dataclass(frozen=True)
 class Log:
-    rows: Arrays  # node -> [row, column]; `external` may have no columns
+    rows: Arrays  # node -> [row, column]; `external` may have no columns, and only some logs have `done`
     ends: np.ndarray  # the row after each trajectory's last
 
     @classmethod
@@ -26,7 +26,8 @@ class Log:
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray]) -> "Log":
         empty = np.zeros((len(arrays["state"]), 0), np.float32)
-        return cls({node: arrays.get(node, empty) for node in NODES}, arrays["index"])
+        ended = {"done": arrays["done"].reshape(-1, 1)} if "done" in arrays else {}
+        return cls({node: arrays.get(node, empty) for node in NODES} | ended, arrays["index"])
 
     def records(self) -> list[Arrays]:
         """Each trajectory, node -> [row, column]."""

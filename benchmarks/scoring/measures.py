@@ -6,7 +6,7 @@ import numpy as np
 from baselines.logs import Arrays, Log
 from scoring.plants import Step
 
-STEPS, WINDOWS, WARM_UP = 100, 1000, 50
+STEPS, WINDOWS = 100, 1000
 
 Simulate = Callable[[np.ndarray, np.ndarray, np.ndarray | None], Arrays]
 """(state [B, S], external [B, T, E], action [B, T, A] or None) to `action` and `next_state`, each [B, T, W].
@@ -44,18 +44,6 @@ def realism(simulate: Simulate, log: Log) -> float:
     directions = np.random.default_rng(0).normal(size=(true.shape[1], 64))
     directions = directions / np.linalg.norm(directions, axis=0) / _spread(true)[:, None]
     return float(np.abs(np.sort(true @ directions, axis=0) - np.sort(made @ directions, axis=0)).mean())
-
-
-def record_errors(rollout: Callable[..., Arrays], log: Log) -> list[float]:
-    """One figure for each record. The model sees its first outputs, and then only the inputs."""
-    errors = []
-    for begin, end in zip(np.r_[0, log.ends[:-1]], log.ends, strict=True):
-        now = begin + WARM_UP - 1
-        history = {node: log.rows[node][None, begin:now] for node in ("state", "action")}
-        start, given = {"state": log.rows["state"][None, now]}, {"action": log.rows["action"][None, now:end]}
-        error = rollout(start, given, history=history)["next_state"][0] - log.rows["next_state"][now:end]
-        errors.append(float(np.sqrt(np.mean(error**2))))
-    return errors
 
 
 def _relative_error(predicted: np.ndarray, true: np.ndarray, log: Log) -> float:
