@@ -1,10 +1,12 @@
 """Windows of rows, as the learner sees them."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+
+from revive.dataset.scaling import Scale
 
 Values = dict[str, Tensor]
 
@@ -60,9 +62,9 @@ class Rows:
         """[M, T, B, W]. The known cells of a variable, in the rows where all these inputs are known."""
         return self.known[name] & self.complete(inputs)[..., None]
 
-    def errors(self, simulated: Values, names: Sequence[str]) -> tuple[Tensor, Tensor]:
+    def errors(self, simulated: Values, names: Sequence[str], scaling: Mapping[str, Scale]) -> tuple[Tensor, Tensor]:
         """Simulated less logged values of these variables side by side, and where they are known."""
-        error = torch.cat([simulated[name] - self.values[name] for name in names], -1)
+        error = torch.cat([scaling[name].difference(simulated[name], self.values[name]) for name in names], -1)
         return error, torch.cat([self.known[name] for name in names], -1)
 
     def held(self, name: str) -> Tensor:

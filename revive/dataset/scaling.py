@@ -1,20 +1,22 @@
 """Raw units to normalised units and back.
 
 A number's range maps to [-1, 1] and a category becomes one-hot. Normalised columns are regrouped: categories, then
-discrete, then continuous, each in declared order. Raw columns keep the declared order.
+discrete, then continuous, then those that wrap, each in declared order. Raw columns keep the declared order.
 """
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from revive.dataset.circle import from_plane, to_plane, wrap_last
 from revive.errors import ReviveError
-from revive.logs.allowed_values import category_index, extremes, nearest_on_grid, range_in_force
+from revive.logs.allowed_values import category_index, extremes, logged_arc, nearest_on_grid, range_in_force
 from revive.logs.logs import Logs
 from revive.task import Column, Task
 
@@ -52,8 +54,12 @@ class Slot:
     """raw = midpoint + half_range * normalised. A category has 0 and 1, and uses neither."""
     half_range: float
     logged_low: float
-    """The range in the logs. For a column with no data, the range in force."""
+    """The range in the logs. For a column with no data, the range in force. For one that wraps, the shortest arc."""
     logged_high: float
+
+    @property
+    def logged_middle(self) -> float:
+        return (self.logged_low + self.logged_high) / 2
 
     def normalise(self, raw: Numbers) -> Numbers:
         return (raw - self.midpoint) / self.half_range
@@ -71,6 +77,8 @@ class Scale:
     """The normalised width."""
     slots: tuple[Slot, ...]
     """In normalised order."""
+    frames: int = 1
+    """How many rows a stack holds."""
 
     @property
     def raw_slots(self) -> list[Slot]:
@@ -82,6 +90,67 @@ class Scale:
         """The slot of each normalised column."""
         return [slot for slot in self.slots for _ in range(slot.start, slot.stop)]
 
+    @cached_property
+    def wrapping(self) -> int:
+        """How many columns wrap. They are the last normalised ones."""
+        return sum(column.wraps for column in self.columns)
+
+    def wrap(self, values: Tensor) -> Tensor:
+        """Normalised values, or their last columns, with each angle brought into its range."""
+        return wrap_last(values, self.wrapping)
+
+    def difference(self, first: Tensor, second: Tensor | float) -> Tensor:
+        """`first - second`, with angles taken the short way round."""
+        return self.wrap(first - second)
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Over the first axis, with angles averaged on the circle."""
+        if not self.wrapping:
+            return values.mean(0)
+        angles = from_plane(to_plane(values[..., -self.wrapping :]).mean(0))
+        return angles if self.wrapping == self.width else torch.cat([values[..., : -self.wrapping].mean(0), angles], -1)
+
+    def smooth(self, values: Tensor) -> Tensor:
+        """Normalised values as a network should read them, without a jump: [..., width] to [..., smoothed.width].
+
+        An angle becomes its sine and cosine, and in a stack also its change from each frame to the next.
+        """
+        if not self.wrapping:
+            return values
+        parts = [values[..., : -self.wrapping]] if self.wrapping < self.width else []
+        for slot in self._angles:
+            angles = values[..., slot.start :: len(self._angles)]
+            radians = math.pi * (angles - slot.normalise(slot.logged_middle))
+            # On a short arc the cosine is a square, whose weight the logs cannot tell. So it stops where they do.
+            parts += [radians.sin(), radians.cos().clamp(min=math.cos(_half_arc(slot)))]
+            if self.frames > 1:
+                parts.append(wrap_last(angles[..., 1:] - angles[..., :-1], self.frames - 1))
+        return torch.cat(parts, -1)
+
+    def smooth_known(self, known: Tensor) -> Tensor:
+        """The mask that goes with `smooth`."""
+        return ~self.smooth(torch.where(known, 0.0, torch.nan)).isnan() if self.wrapping else known
+
+    @cached_property
+    def smoothed(self) -> "Scale":
+        """Describes the columns that `smooth` gives."""
+        if not self.wrapping:
+            return self
+        slots = list(self.slots[: -self.wrapping])
+        for place, oldest in enumerate(self._angles):
+            columns = [slot.column for slot in self.slots[place - self.wrapping :: len(self._angles)]]
+            sine, cosine = math.sin(min(_half_arc(oldest), math.pi / 2)), math.cos(_half_arc(oldest))
+            for of, low, high in ((columns, -sine, sine), (columns, cosine, 1.0), (columns[1:], -1.0, 1.0)):
+                for column in of:
+                    start, plain = slots[-1].stop if slots else 0, replace(column, low=None, high=None, wraps=False)
+                    slots.append(Slot(plain, len(slots), start, start + 1, low, high, 0.0, 1.0, low, high))
+        return Scale(tuple(slot.column for slot in slots), slots[-1].stop, tuple(slots))
+
+    @property
+    def _angles(self) -> tuple[Slot, ...]:
+        """The slots that wrap, in the oldest frame."""
+        return self.slots[-self.wrapping :][: self.wrapping // self.frames]
+
     def encode(self, raw: np.ndarray) -> np.ndarray:
         """Raw [..., W] to normalised float32 [..., width]. NaN stays NaN, over the whole of a one-hot."""
         raw = _of_width(raw, len(self.columns))
@@ -91,7 +160,8 @@ class Scale:
             if slot.column.kind == "category":
                 normalised[..., slot.start : slot.stop] = _one_hot(cells, slot.column)
             else:
-                normalised[..., slot.start] = slot.normalise(cells)
+                numbers = slot.normalise(cells)
+                normalised[..., slot.start] = _wrapped(numbers) if slot.column.wraps else numbers
         return normalised
 
     def decode(self, normalised: np.ndarray) -> np.ndarray:
@@ -117,6 +187,7 @@ class TensorScale(nn.Module):
     def __init__(self, scale: Scale) -> None:
         super().__init__()
         self.has_categories = any(column.kind == "category" for column in scale.columns)
+        self.wrapping = scale.wrapping
         owners = scale.owners
         self.source = constant([slot.position for slot in owners])  # [width] the raw column behind each
         self.one_hot = constant([slot.column.kind == "category" for slot in owners])
@@ -129,7 +200,7 @@ class TensorScale(nn.Module):
     def encode(self, raw: Tensor) -> Tensor:
         """Raw [..., W] to normalised [..., width]. A category takes its nearest value and has a gradient of zero."""
         cells = raw.index_select(-1, self.source)
-        numbers = (cells - self.midpoint.to(raw.dtype)) / self.half_range.to(raw.dtype)
+        numbers = wrap_last((cells - self.midpoint.to(raw.dtype)) / self.half_range.to(raw.dtype), self.wrapping)
         if not self.has_categories:
             return numbers
         hot = (cells > self.above) & (cells <= self.up_to)
@@ -192,13 +263,15 @@ def _scaling(task: Task, figures_of: Callable[[str], list[_Figures]]) -> dict[st
     figures = {name: figures_of(name) for name in bases if name not in stacks}
     figures |= {name: figures[task.base(stack.source)] * stack.frames for name, stack in stacks.items()}
     scales = {name: _lay_out(task.columns[name], figures[name]) for name in bases}
+    scales |= {name: replace(scales[name], frames=stack.frames) for name, stack in stacks.items()}
     return {name: scales[task.base(name)] for name in task.columns}
 
 
 def _lay_out(columns: Sequence[Column], figures: Sequence[_Figures]) -> Scale:
     slots: list[Slot] = []
     start = 0
-    for position in sorted(range(len(columns)), key=lambda index: _KINDS_IN_ORDER.index(columns[index].kind)):
+    groups = [(_KINDS_IN_ORDER.index(column.kind), column.wraps) for column in columns]
+    for position in sorted(range(len(columns)), key=groups.__getitem__):
         column = columns[position]
         stop = start + (len(column.values) if column.kind == "category" else 1)
         slots.append(Slot(column, position, start, stop, *figures[position]))
@@ -207,13 +280,13 @@ def _lay_out(columns: Sequence[Column], figures: Sequence[_Figures]) -> Scale:
 
 
 def _fit_column(column: Column, logged: Sequence[np.ndarray]) -> _Figures:
-    seen = extremes(logged)
+    seen = logged_arc(column, logged) if column.wraps else extremes(logged)
     low, high = range_in_force(column, seen)
     logged_low, logged_high = (min(seen), max(seen)) if seen else (low, high)
     if column.kind == "category":
         return _Figures(low, high, 0.0, 1.0, logged_low, logged_high)
     rounding = max((float(np.finfo(cells.dtype).eps) for cells in logged), default=0.0)
-    flat = high - low <= _FLAT_ROUNDINGS * rounding * max(abs(low), abs(high))
+    flat = not column.wraps and high - low <= _FLAT_ROUNDINGS * rounding * max(abs(low), abs(high))
     return _Figures(low, high, (low + high) / 2, 1.0 if flat else (high - low) / 2, logged_low, logged_high)
 
 
@@ -252,11 +325,20 @@ def _decode_slot(normalised: np.ndarray, slot: Slot) -> np.ndarray:
     if slot.column.kind == "category":
         likeliest = np.array(slot.column.values, np.float64)[normalised.argmax(-1)]
         return np.where(np.isnan(normalised).any(-1), np.nan, likeliest)
-    raw = slot.denormalise(normalised[..., 0])
+    raw = slot.denormalise(_wrapped(normalised[..., 0]) if slot.column.wraps else normalised[..., 0])
     if slot.column.kind == "discrete":
         assert slot.column.num is not None
         return nearest_on_grid(raw, slot.low, slot.high, slot.column.num)
     return raw
+
+
+def _wrapped(normalised: np.ndarray) -> np.ndarray:
+    return normalised - 2 * np.floor((normalised + 1) / 2)
+
+
+def _half_arc(slot: Slot) -> float:
+    """Half of the logged arc, in radians."""
+    return math.pi * (slot.logged_high - slot.logged_low) / (slot.high - slot.low)
 
 
 def _category_edges(scale: Scale) -> tuple[np.ndarray, np.ndarray]:

@@ -34,7 +34,8 @@ class EffectPenalty:
         rows = context.training.windows(context.training.evenly_spaced(_SCALE_ROWS, 2, rollout=False), 2)
         if name not in rows.values:
             return torch.ones(1, 1, 1, device=context.device)
-        change, known = rows.values[name][..., column].diff(dim=1), rows.known[name][..., column].all(1, keepdim=True)
+        change = self.probe.simulator.scaling[name].wrap(rows.values[name].diff(dim=1))[..., column]
+        known = rows.known[name][..., column].all(1, keepdim=True)
         size = ((change * known).square().sum(2, keepdim=True) / known.sum(2, keepdim=True).clamp(min=1)).sqrt()
         return torch.where(size > STD_FLOOR, size, 1.0)
 

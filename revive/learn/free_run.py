@@ -119,7 +119,8 @@ class FreeRunFitting(Phase):
 
         Windows without a whole history have larger errors that no weights can remove. They are averaged apart.
         """
-        error, known = rows.window.errors(self.simulator.free_run(rows, pick_point, self._imposed), self._scored)
+        simulated = self.simulator.free_run(rows, pick_point, self._imposed)
+        error, known = rows.window.errors(simulated, self._scored, self.simulator.scaling)
         whole, workers = rows.valid[:, :1, :, None], self.workers
         share = workers.mean(whole.float().expand_as(known), known)
         return torch.lerp(log_rms(error, known & ~whole, workers), log_rms(error, known & whole, workers), share)

@@ -14,6 +14,18 @@ def extremes(arrays: Sequence[np.ndarray]) -> list[float]:
     return [value for value in found if not math.isnan(value)]
 
 
+def logged_arc(column: Column, arrays: Sequence[np.ndarray]) -> list[float]:
+    """For a column that wraps, the ends of the shortest arc that holds all cells. It may end beyond `max`."""
+    low, high = range_in_force(column, ())
+    cells = np.concatenate([np.empty(0), *arrays])
+    angles = np.unique((cells[~np.isnan(cells)] - low) % (high - low))
+    if not len(angles):
+        return []
+    gaps = np.diff(angles, prepend=angles[-1] - (high - low))
+    first = low + float(angles[gaps.argmax()])
+    return [first, first + max(0.0, high - low - float(gaps.max()))]
+
+
 def range_in_force(column: Column, seen: Sequence[float]) -> tuple[float, float]:
     """Each bound as declared, or else as seen. With no data, the range is 2 wide, so that scaling is by 1."""
     if column.kind == "category":

@@ -81,7 +81,7 @@ def check_cells(task: Task, logs: Logs, name: str) -> None:
         _check_magnitude(cells, place)
         if place.column.kind == "category":
             _check_category(cells, place)
-        else:
+        elif not place.column.wraps:
             _check_bounds(cells, place)
 
 

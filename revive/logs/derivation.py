@@ -76,7 +76,10 @@ class Derivation:
         if self._is_absent_transition(node.name):
             self._shift(node.name)
         if self._has(node.name):
-            self._store(delta, np.subtract(self._read(node.name), self._read(state), dtype=np.float64))
+            change = np.subtract(self._read(node.name), self._read(state), dtype=np.float64)
+            for position, column in enumerate(self.task.columns[state]):
+                change[:, position] = column.short_way(change[:, position])
+            self._store(delta, change)
 
     def _compute(self, node: Node) -> None:
         computed = np.empty((self.logs.rows, len(self.task.columns[node.name])))
@@ -140,7 +143,7 @@ class Derivation:
     def _check_agreement(self, node: Node, computed: np.ndarray) -> None:
         for place in column_places(self.task, self.logs, node.name):
             logged, expected = self.values[node.name][:, place.position], computed[:, place.position]
-            if (differs := np.abs(logged - expected) > _TOLERANCE + _rounding(logged)).any():
+            if (differs := np.abs(place.column.short_way(logged - expected)) > _TOLERANCE + _rounding(logged)).any():
                 self._reject_or_warn(
                     f"{place.at(differs)}: the array holds {logged[differs][0]:.7g}, but {self._formula(node)} gives "
                     f"{expected[differs][0]:.7g}. Correct one of the two, or leave the array out."
@@ -154,7 +157,8 @@ class Derivation:
             reached = self.values[name][:, place.position]
             following = np.roll(self.values[state][:, place.position], -1)
             tolerance = _TOLERANCE * np.abs(following) + _rounding(following) + (_TOLERANCE if computed_by else 0)
-            if (differs := inside & (np.abs(reached - following) > tolerance)).any():
+            tolerance += _TOLERANCE * (place.column.period or 0)  # an angle near zero is no more exact than others
+            if (differs := inside & (np.abs(place.column.short_way(reached - following)) > tolerance)).any():
                 origin = f"{computed_by} gives" if computed_by else "it holds"
                 self._reject_or_warn(
                     f"{place.at(differs)}: {origin} {reached[differs][0]:.7g}, but {state!r} holds "

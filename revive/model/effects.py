@@ -40,7 +40,8 @@ class Probe:
             for at in (level, level + self.nudge)
         )
         inputs = {name for node in self.path for name in simulator.task.nodes[node].inputs}
-        return effect.sign * (after - before)[..., self.column] / self.nudge, first.complete(sorted(inputs - self.path))
+        change = simulator.scaling[effect.node].difference(after, before)[..., self.column]
+        return effect.sign * change / self.nudge, first.complete(sorted(inputs - self.path))
 
     def _levels(self, cause: Tensor) -> Tensor:
         """[B, 1]. Values of the cause that cover its range evenly, by the golden-ratio sequence."""

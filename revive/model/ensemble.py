@@ -18,7 +18,7 @@ class Ensemble:
     def mean(self, rows: Rows, given: Values, steps: int) -> Values:
         """Each member carries its own means, and the discrete values that are likeliest for all together."""
         self.latest = self.simulator.rollout(self.simulator.begin(rows), given, steps, pick_agreed)
-        return {name: value.mean(0) for name, value in self.latest.items()}
+        return {name: self.simulator.scaling[name].mean(value) for name, value in self.latest.items()}
 
     def sample(self, rows: Rows, given: Values, steps: int, generator: Generator) -> Values:
         """Trajectories are dealt to the members in turn, from a random first one."""

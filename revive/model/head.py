@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 from torch.nn.functional import softplus
 
-from revive.dataset import Scale, Slot, constant
+from revive.dataset import Scale, Slot, constant, wrap_last
 from revive.model.distributions import (
     Atoms,
     Bounds,
@@ -18,6 +18,7 @@ from revive.model.distributions import (
     Joint,
     Mixture,
     Normal,
+    Wrapped,
 )
 from revive.model.prediction import Prediction
 from revive.model.stored_keys import stores
@@ -40,6 +41,16 @@ class NoiseStructure(Section):
     limits: tuple[tuple[float | None, float | None], ...] = ()
     """Where the column was seen to saturate, below and above."""
 
+    def without_ends(self, wrapping: int) -> "NoiseStructure":
+        """Without limits and point masses in the last columns, which wrap and so have no ends."""
+        if not wrapping:
+            return self
+        masses = (*self.point_masses[:-wrapping], *[()] * wrapping)
+        limits = (*self.limits[:-wrapping], *[(None, None)] * wrapping)
+        saturates = any(pair != (None, None) for pair in limits)
+        kept = {"point_masses": masses if any(masses) else (), "limits": limits if saturates else ()}
+        return self.model_copy(update=kept)
+
 
 @stores("std_factor")
 class Head(nn.Module):
@@ -50,7 +61,7 @@ class Head(nn.Module):
         kinds = ("category", "discrete", "continuous")
         categories, discrete, continuous = ([s for s in scale.slots if s.column.kind == kind] for kind in kinds)
         self.categories = [slot.stop - slot.start for slot in categories]
-        self.discrete, self.continuous = len(discrete), len(continuous)
+        self.discrete, self.continuous, self.wrapping = len(discrete), len(continuous), scale.wrapping
         self.first_numeric, self.numeric = sum(self.categories), len(discrete) + len(continuous)
         self.components, self.atoms = noise.components, max(map(len, noise.point_masses), default=0)
         shape = (3 * self.components if self.components > 1 else 0) + self.atoms
@@ -113,7 +124,7 @@ class HeadPrediction(Prediction):
     def point(self) -> Tensor:
         head = self.head
         plain = not (head.categories or head.discrete or head.bounded or head.atoms)
-        return self.loc if plain else self.distribution.point
+        return wrap_last(self.loc, head.wrapping) if plain else self.distribution.point
 
     @property
     def mean(self) -> Tensor:
@@ -157,7 +168,8 @@ class HeadPrediction(Prediction):
             parts.append(DiscreteLogistic(self.loc[..., :discrete], scale, head.grid, head.most))
         if head.continuous:
             loc, scale = (part[..., discrete:] if discrete else part for part in (self.loc, self.scale))
-            parts.append(self._continuous(loc, scale, mixed))
+            continuous = self._continuous(loc, scale, mixed)
+            parts.append(Wrapped(continuous, head.wrapping) if head.wrapping else continuous)
         return parts[0] if len(parts) == 1 else Joint(parts)
 
     def _continuous(self, loc: Tensor, scale: Tensor, mixed: bool) -> Distribution:
@@ -182,6 +194,6 @@ def _tightened(bounds: tuple[float, float], low: float | None, high: float | Non
 
 
 def declared_bounds(slot: Slot) -> tuple[float, float]:
-    """Normalised, and infinite where the task file declares none."""
-    low, high = slot.column.low, slot.column.high
+    """Normalised, and infinite where the task file declares none, or the column wraps."""
+    low, high = (None, None) if slot.column.wraps else (slot.column.low, slot.column.high)
     return -torch.inf if low is None else slot.normalise(low), torch.inf if high is None else slot.normalise(high)

@@ -63,5 +63,6 @@ def _difference(name: str, task: Task, earlier: Task) -> str | None:
 
 
 def _described(task: Task, name: str) -> object:
-    columns = [(each.kind, each.low, each.high, each.num, each.values) for each in task.columns.get(name, ())]
+    declared = task.columns.get(name, ())
+    columns = [(each.kind, each.low, each.high, each.num, each.values, each.wraps) for each in declared]
     return columns, name in task.stacks and replace(task.stacks[name], carried=False)

@@ -1,10 +1,14 @@
 """One column of a variable's array."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from revive.task.names import shorten
 
+if TYPE_CHECKING:
+    import numpy as np
+
+Raw = TypeVar("Raw", float, "np.ndarray")
 ColumnKind = Literal["continuous", "discrete", "category"]
 ClockKind = Literal["sine", "cosine", "hour"]
 
@@ -39,6 +43,11 @@ class Column:
     def period(self) -> float | None:
         """One whole turn of a column that wraps. None for any other."""
         return self.high - self.low if self.wraps and self.low is not None and self.high is not None else None
+
+    def short_way(self, difference: Raw) -> Raw:
+        """A difference of raw values. If the column wraps, it is taken the short way round."""
+        period = self.period
+        return difference if period is None else difference - period * ((difference + period / 2) // period)
 
     def show(self, value: float) -> str:
         return self.labels[int(value)] if self.labels else f"{value:.7g}"

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from revive.dataset.rows import Rows
+from revive.dataset.scaling import Scale
 from revive.learn.adversarial.gate import Gate
 from revive.learn.adversarial.generators import absolute_error
 from revive.learn.adversarial.matcher import cross_entropy
@@ -96,9 +97,8 @@ def test_the_sliced_distance_compares_sorted_valid_rows_along_each_direction():
 def test_a_rows_error_is_the_mean_over_its_known_cells():
     values = {"a": torch.tensor([[1.0, 2], [NAN, 2], [NAN, NAN]]), "b": torch.tensor([[6.0], [NAN], [NAN]])}
     logged = Rows.from_gaps({name: value[None, :, None] for name, value in values.items()}, steps(True, True, True))
-    error, known = absolute_error(
-        logged, {"a": torch.full((1, 3, 1, 2), 3.0), "b": torch.zeros(1, 3, 1, 1)}, ("a", "b")
-    )
+    simulated = {"a": torch.full((1, 3, 1, 2), 3.0), "b": torch.zeros(1, 3, 1, 1)}
+    error, known = absolute_error(logged, simulated, ("a", "b"), dict.fromkeys("ab", Scale((), 0, ())))
     assert (error.flatten().tolist(), known.flatten().tolist()) == ([3, 1, 0], [True, True, False])
 
 

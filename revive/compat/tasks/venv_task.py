@@ -102,5 +102,5 @@ def _score(run: RunFolder) -> float:
     held_out = Split.pair(Table(simulator.task, logs, simulator.scaling), folds, simulator.members)[1]
     steps = simulator.settings.selection.horizon
     rows = held_out.windows(held_out.evenly_spaced(_SCORED_WINDOWS, steps, rollout=True), steps, simulator.past)
-    errors, known = rows.window.errors(simulator.free_run(rows, pick_point), simulator.metric_nodes)
+    errors, known = rows.window.errors(simulator.free_run(rows, pick_point), simulator.metric_nodes, simulator.scaling)
     return _BEST_SCORE * max(0.0, 1 - float(errors[known].abs().mean()))

@@ -1,9 +1,11 @@
 """Generator updates: how the graph learns from one matcher's reward."""
 
+from collections.abc import Mapping
+
 import torch
 from torch import Tensor, nn
 
-from revive.dataset import Rows, Values
+from revive.dataset import Rows, Scale, Values
 from revive.learn.adversarial.matcher import Matcher
 from revive.learn.adversarial.matcher_input import MatcherInput
 from revive.learn.adversarial.matcher_specs import MatcherSpec
@@ -23,6 +25,7 @@ class Reward:
     def __init__(self, simulator: Simulator, matcher: Matcher, rule: Rule | None, context: Context) -> None:
         self.matcher, self.rule, self.workers = matcher, rule, context.workers
         self.error_weight, self.metric_nodes = context.settings.adversarial.error_weight, simulator.metric_nodes
+        self._scaling = simulator.scaling
         self._graphs = member_graphs(simulator) if rule else []
 
     def __call__(self, logged: Rows, simulated: Values, running: Tensor) -> Tensor:
@@ -30,7 +33,7 @@ class Reward:
         workers, weight = self.workers, self.error_weight
         reward = (1 - weight) * workers.standardised(self.matcher.reward(logged, simulated, running), running)
         if weight:
-            error, known = absolute_error(logged, simulated, self.metric_nodes)
+            error, known = absolute_error(logged, simulated, self.metric_nodes, self._scaling)
             reward = reward + weight * workers.standardised(-error, running & known) * known
         if self.rule:
             ruled = rule_reward(self.rule, simulated, self._graphs)
@@ -39,9 +42,11 @@ class Reward:
         return torch.where(running, reward, 0.0)
 
 
-def absolute_error(logged: Rows, simulated: Values, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+def absolute_error(
+    logged: Rows, simulated: Values, names: tuple[str, ...], scaling: Mapping[str, Scale]
+) -> tuple[Tensor, Tensor]:
     """Each row's mean error over its known cells, and whether it has any. Both are [M, T, B]."""
-    error, known = logged.errors(simulated, names)
+    error, known = logged.errors(simulated, names, scaling)
     return (error.abs() * known).sum(-1) / known.sum(-1).clamp(min=1), known.any(-1)
 
 

@@ -16,9 +16,11 @@ class MatcherInput(nn.Module):
         super().__init__()
         task, self.names = simulator.task, tuple(names)
         self._changes = {name: task.base(name) for name in names if name != task.base(name) in names}
+        self._scaling = scaling = simulator.scaling
+        self._seen = {name: scaling[name] if name in self._changes else scaling[name].smoothed for name in names}
         places: list[int] = []
         by_node, by_column, start = [], [], 0
-        for scale in (simulator.scaling[name] for name in names):
+        for scale in (self._seen[name] for name in names):
             first = len(places)
             for slot in (slot for slot in scale.slots if slot.column.fit or not only_fit):
                 by_column.append(tuple(range(len(places), len(places) + slot.stop - slot.start)))
@@ -28,7 +30,7 @@ class MatcherInput(nn.Module):
             start += scale.width
         self.inputs = Inputs(len(places), tuple(by_node), tuple(by_column))
         self.places = constant(torch.tensor(places, dtype=torch.long, device=simulator.device))
-        mean, inverse_std = zip(*(self._statistics(simulator, name, sample) for name in names), strict=True)
+        mean, inverse_std = zip(*(self._statistics(name, sample) for name in names), strict=True)
         self.mean = nn.Buffer(torch.cat(mean, -1)[..., self.places])  # [M, 1, 1, F]
         self.inverse_std = nn.Buffer(torch.cat(inverse_std, -1)[..., self.places])
 
@@ -45,14 +47,18 @@ class MatcherInput(nn.Module):
         return cells if cells.shape[-1] == self.inputs.width else cells[..., self.places]
 
     def _cells(self, name: str, values: Values) -> Tensor:
-        return values[name] - values[self._changes[name]] if name in self._changes else values[name]
+        if name in self._changes:
+            return self._scaling[name].difference(values[name], values[self._changes[name]])
+        return self._scaling[name].smooth(values[name])
 
     def _known(self, name: str, rows: Rows) -> Tensor:
-        return rows.known[name] & rows.known[self._changes[name]] if name in self._changes else rows.known[name]
+        if name in self._changes:
+            return rows.known[name] & rows.known[self._changes[name]]
+        return self._scaling[name].smooth_known(rows.known[name])
 
-    def _statistics(self, simulator: Simulator, name: str, sample: Rows) -> tuple[Tensor, Tensor]:
+    def _statistics(self, name: str, sample: Rows) -> tuple[Tensor, Tensor]:
         cells, known = self._cells(name, sample.values), self._known(name, sample)
-        span = logged_span(simulator.scaling[name]).to(cells.device)
+        span = logged_span(self._seen[name]).to(cells.device)
         if name in self._changes:  # noise at the least std must stay too small for a matcher to see
             span = (span > 0) * (cells * known).abs().amax((1, 2), keepdim=True).clamp(min=2000 * STD_FLOOR)
         return standardiser(cells, known, span)

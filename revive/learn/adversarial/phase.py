@@ -166,7 +166,7 @@ def adapt_std(simulator: Simulator, logged: Rows, how: str, workers: ProcessGrou
     rows = simulator.fill(logged.continued(simulated, window.valid), simulator.hidden)
     for name, node in simulator.networks.items():
         if name in simulator.observed and not node.frozen:
-            error, known = window.errors(simulated, [name])
+            error, known = window.errors(simulated, [name], simulator.scaling)
             error = error.abs() * known
             std = workers.mean(error, known) if how == "mean" else workers.gathered(error).amax((1, 2)) / 3
             node.set_std(rows, known, workers.mean, std)

@@ -77,7 +77,7 @@ class Validation:
 
     def _errors(self) -> Metrics:
         simulated = self.simulator.free_run(self.rows, pick_point)
-        error, known = self.rows.window.errors(simulated, self.simulator.metric_nodes)
+        error, known = self.rows.window.errors(simulated, self.simulator.metric_nodes, self.simulator.scaling)
         mae, mse = (self.workers.mean(each, known).mean(-1) for each in (error.abs(), error**2))
         return {"mae": mae, "mse": mse}
 

@@ -6,5 +6,16 @@ from revive.model.distributions.joint import Joint
 from revive.model.distributions.logistic import DiscreteLogistic
 from revive.model.distributions.mixture import Atoms, Mixture
 from revive.model.distributions.normal import Bounds, Normal
+from revive.model.distributions.wrapped import Wrapped
 
-__all__ = ["Atoms", "Bounds", "Categorical", "DiscreteLogistic", "Distribution", "Joint", "Mixture", "Normal"]
+__all__ = [
+    "Atoms",
+    "Bounds",
+    "Categorical",
+    "DiscreteLogistic",
+    "Distribution",
+    "Joint",
+    "Mixture",
+    "Normal",
+    "Wrapped",
+]

@@ -31,7 +31,7 @@ def fit_narx(
             narx.weights[:, depth] = narx.weights[:, depth - 1]
             narx.residual_std[:, depth] = narx.residual_std[:, depth - 1]
     # Where no row has all of the node's columns nothing was fitted, and the size of the target stands in.
-    target = sample.values[setup.name][..., -targets:] - features.baseline(sample.values, targets)
+    target = features.change(_with_hidden_zero(sample, setup), targets).float()
     std = torch.where(narx.residual_std.isnan(), target.square().mean((1, 2)).sqrt()[:, None], narx.residual_std)
     # A member whose rows hold none of a column's rare jumps would otherwise call them impossible.
     narx.residual_std.copy_(torch.maximum(std, std.amax(0) / 10))
@@ -57,11 +57,10 @@ def squared_errors(gram: Tensor, terms: list[int], weights: Tensor) -> Tensor:
 
 def lagged_features(features: Features, rows: Rows) -> tuple[Tensor, Tensor]:
     """The features of one-row windows, [M, 1, B, F], and how many earlier rows each knows, [M, 1, B]."""
-    current = features.current(rows.window.values)
     if not features.lags:
-        return current, torch.zeros_like(rows.window.valid, dtype=torch.long)
+        return features.current(rows.window.values), torch.zeros_like(rows.window.valid, dtype=torch.long)
     lagged = features.lagged(rows, rows.past, rows.past + 1)
-    return torch.cat([current, lagged.frames], -1), lagged.depth[..., 0]
+    return features.joined(rows.window.values, lagged), lagged.depth[..., 0]
 
 
 def _declared_signs(features: Features, setup: NodeSetup, targets: int) -> list[tuple[int, int, int]]:
@@ -99,7 +98,7 @@ def _grams_by_depth(narx: PolynomialNARX, features: Features, setup: NodeSetup, 
     for chunk in starts.split(max(1, _CHUNK_CELLS // cells), 1):
         rows = _with_hidden_zero(training.windows(chunk, 1, features.lags), setup)
         (lagged, depth), window = lagged_features(features, rows), rows.window
-        target = window.values[setup.name][..., -targets:].double() - features.baseline(window.values, targets)
+        target = features.change(rows, targets)
         design = torch.cat([narx.terms(lagged), torch.ones_like(target[..., :1]), target], -1)
         depth = torch.where(window.complete([*setup.node.inputs, setup.name]), depth, -1)
         for member in range(members):

@@ -5,10 +5,11 @@ Every candidate is a ridge regression on a subset of one set of terms, so all ar
 
 import math
 
+import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from revive.dataset import Split
+from revive.dataset import Scale, Split
 from revive.model.head import STD_FLOOR, NoiseStructure
 from revive.model.narx.features import Features
 from revive.model.narx.least_squares import lagged_features, solve, squared_errors
@@ -68,7 +69,12 @@ def select_network_structure(
     ridge = fits.errors(fits.terms(order))[1]
     residuals = fits.residuals(order, ridge)
     noise = select_noise(setup, fits.rows.window, residuals, may_saturate=reads_its_state)
+    noise = noise.without_ends(setup.scaling[name].wrapping)
     return structure.model_copy(update=order._asdict() | {"ridge": ridge, "noise": noise}), residuals
+
+
+def _smooth(raw: np.ndarray, scale: Scale) -> np.ndarray:
+    return scale.smooth(torch.from_numpy(scale.encode(raw))).numpy() if scale.wrapping else raw
 
 
 class _CrossValidation:
@@ -127,11 +133,12 @@ class _CrossValidation:
             return fewest
         # Free runs benefit from more lags than a single step shows, and the more so the slower the plant.
         logs, state = self.folds.table.logs, self.features.state
-        slowness = correlation_time(logs.values[state]) if state else 1
+        slowness = correlation_time(_smooth(logs.values[state], self.setup.scaling[state])) if state else 1
         lags = max(fewest, *(each for each in self.lags if each <= max(8, slowness / 2)))
         independent_rows = logs.rows / slowness
         # Only short logs get the free-run test, because under feedback it can favour a confounded model.
-        if state and independent_rows < lags * self.features.frame:
+        # It also needs features that are linear in the state, which those of an angle are not.
+        if state and not self.features.turns and independent_rows < lags * self.features.frame:
             return lags if self._free_run_saving(lags, state) > independent_rows**-0.5 else 0
         return lags
 
@@ -176,7 +183,7 @@ class _CrossValidation:
         count = min(_RANDOM_FEATURES, int(usable.sum()) // 50)
         slopes = torch.randn(features.now + 1, count, generator=generator).to(lagged.device)
         random = (lagged[..., : features.now] @ slopes[1:] / features.now**0.5 + slopes[0]).relu()
-        target = window.values[setup.name].double() - features.baseline(window.values, self.width)
+        target = features.change(self.rows, self.width)
         design = torch.cat([self.narx.terms(lagged), random, torch.ones_like(target[..., :1]), target], -1)
         return (design * usable[..., None])[:, 0]
 

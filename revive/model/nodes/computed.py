@@ -60,7 +60,7 @@ class SumNode(nn.Module):
         super().__init__()
         self.inputs, self.state = node.inputs, state
         self.delta = next(name for name in node.inputs if name != state)
-        slots = scaling[state].slots
+        self.scale, slots = scaling[state], scaling[state].slots
         by_position = {slot.position: slot for slot in scaling[self.delta].slots}
         deltas = [by_position[slot.position] for slot in slots]
         self.discrete = any(slot.column.kind == "discrete" for slot in slots)
@@ -73,7 +73,7 @@ class SumNode(nn.Module):
 
     def forward(self, values: Values) -> Tensor:
         change = torch.addcmul(self.offset, values[self.delta][..., self.places], self.gain)
-        total = (values[self.state] + change).clamp(self.low, self.high)
+        total = self.scale.wrap(values[self.state] + change).clamp(self.low, self.high)
         if not self.discrete:
             return total
         on_grid = ((total + 1) * self.steps).round() / self.steps.clamp(min=0.5) - 1

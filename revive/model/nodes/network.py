@@ -121,11 +121,10 @@ class NetworkNode(ParametricNode):
     def _predict(
         self, values: Values, state: NetworkState, known: Tensor | None
     ) -> tuple[HeadPrediction, NetworkState]:
-        features = self.features.current(values)
         lagged, latent = state.lagged, state.latent
+        features = self.features.joined(values, lagged)
         extra = [embed(values[name]) for name, embed in self.embeddings.items()]
         if lagged is not None:
-            features = torch.cat([features, lagged.frames], -1)
             extra += [1 - lagged.depth / self.features.lags, lagged.depth == 0]
         if self.latent_cell is not None:
             filtered, latent = self.latent_cell(features, latent, known)
@@ -134,7 +133,7 @@ class NetworkNode(ParametricNode):
         clipped = inputs if self.input_bounds is None else inputs.clamp(*self.input_bounds.split(1, 1))
         outputs, recurrent = self.backbone(clipped, state.recurrent, known)
         mean, residual_std = self.narx(features, lagged)
-        if self.features.state is not None:
+        if self.features.has_baseline:
             mean = mean + self.features.baseline(values, self.head.numeric)
         prediction = self.head(outputs + self.skip(inputs), mean, residual_std)
         return prediction, NetworkState(lagged, latent, recurrent, state.steps)

@@ -26,7 +26,7 @@ class ParametricNode(LearnedNode):
     def loss(self, rows: Rows, usable: Tensor, mean: MaskedMean, fitting: bool) -> Tensor:
         prediction, target = self.teacher_forced(rows), rows.window.values[self.name]
         if (loss_type := self.setup.node.options.loss_type) != "nll":
-            error = _differentiable_mode(prediction) - target
+            error = self.setup.scaling[self.name].difference(_differentiable_mode(prediction), target)
             return mean(error.abs() if loss_type == "mae" else error.square(), usable).sum(-1)
         usable = self.head.by_column(usable)
         if not fitting:

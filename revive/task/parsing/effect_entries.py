@@ -46,6 +46,10 @@ def _parse_effect(statement: Any, task: Task, labels: _Labels, place: Place) -> 
         raise place.expected(f"two columns with one `raises` or `lowers` between them, as in `{_EXAMPLE}`", statement)
     (at,) = verbs
     cause, cause_column = _find_column(" ".join(words[:at]), task, labels, place)
+    if task.columns[cause][cause_column].wraps:
+        raise place.error(
+            f"{' '.join(words[:at])!r} wraps, so more of it cannot always act one way. Remove the effect."
+        )
     target, column = _find_column(" ".join(words[at + 1 :]), task, labels, place)
     node = f"next_{target}" if target in task.states else target
     return Effect(cause, cause_column, node, column, _SIGNS[words[at]], " ".join(words))
