@@ -78,7 +78,9 @@ class BestByFreeRuns(Best):
         self.first_score = nn.Buffer(torch.full_like(self.score, torch.nan))
 
     def offer(self, score: Tensor, step: int | Tensor) -> None:
-        self.first_score.copy_(torch.where(self.first_score.isnan(), score, self.first_score))
-        pooled = torch.where(score.isfinite(), score, torch.nan).nanmean().lerp(score, self._own_weight)
+        self.first_score.copy_(torch.where(self.first_score.isfinite(), self.first_score, score))
+        # Folds differ in difficulty, so leaving a masked member out would move the mean. Its first score stands in.
+        known = torch.where(score.isfinite(), score, self.first_score)
+        pooled = torch.where(known.isfinite(), known, torch.nan).nanmean().lerp(score, self._own_weight)
         allowed = score <= self.first_score if self._veto else score.isfinite()
         super().offer(pooled.masked_fill(~allowed, torch.inf), step)

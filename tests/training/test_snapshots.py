@@ -1,3 +1,4 @@
+import pytest
 import torch
 from torch import nn
 
@@ -40,3 +41,13 @@ def test_with_a_veto_no_member_is_outvoted_into_weights_worse_than_its_first():
     scores = [5.0, 5.0], [5.1, 0.1]
     assert kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], 100, veto=True), *scores) == [0, 1]
     assert kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], 100), *scores) == [1, 1]
+
+
+@pytest.mark.parametrize("masked", [torch.inf, torch.nan])
+@pytest.mark.parametrize("veto", [False, True])
+def test_a_masked_member_does_not_move_the_choice_of_the_others(masked, veto):
+    def kept(*scores):
+        return kept_steps(BestByFreeRuns([module_of(0.0, 0.0)], 100, veto), *scores)
+
+    assert kept([2.0, 9.0], [1.0, 9.0], [1.5, masked]) == [1, 1], "worse weights, while the hard fold is masked"
+    assert kept([9.0, 1.0], [8.0, masked]) == [1, 0], "better weights, while the easy fold is masked"
