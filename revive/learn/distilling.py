@@ -43,6 +43,10 @@ class Distilling(Cloning):
         self._shuffled = shuffled
         super().__init__(student, context)
 
+    @property
+    def lr_setting(self) -> str:
+        return "cloning.lr"
+
     def _context_of(self, group: Group, context: Context) -> Context:
         if not set(group.logged) & set(self.simulator.cloned_actions):
             return context

@@ -109,7 +109,7 @@ def _train_student(
     everywhere = Split(table, np.ones((teacher.members, sample.rows), bool), "sampled")
     logs, shuffled = simulated_logs(teacher, everywhere, rows, seeds.noise)
     folds = _folds(logs, shuffled)
-    task = _fitted_by_likelihood(teacher.task)
+    task = _student_task(teacher.task)
     code = UserCode(task)
     training, held_out = Split.pair(Table(task, logs, teacher.scaling, teacher.device), folds, 1)
     structure = teacher.structure.reshaped(task, settings)
@@ -136,10 +136,13 @@ def _folds(logs: Logs, shuffled: np.ndarray) -> np.ndarray:
     return np.repeat(numbers % _FOLDS, np.diff(logs.ends, prepend=0))
 
 
-def _fitted_by_likelihood(task: Task) -> Task:
-    """The teacher's logs already hold what any loss of the user's has taught it. No node is frozen, as all are new."""
+def _student_task(task: Task) -> Task:
+    """The teacher's logs already hold what any loss of the user's has taught it. No node is frozen, as all are new.
+
+    The shapes in the task file are the teacher's, and would overrule the settings that make the student small.
+    """
     nodes = {
-        name: replace(node, options=replace(node.options, loss_type="nll", frozen=False))
+        name: replace(node, options=replace(node.options, loss_type="nll", frozen=False, shape={}))
         for name, node in task.nodes.items()
     }
     return replace(task, nodes=nodes)

@@ -118,7 +118,7 @@ class Loop:
                 raise ReviveError(
                     f"The {phase.name} phase stopped: its loss or gradient was not finite in "
                     f"{int(optimiser.failing.max())} steps in a row. The run keeps the best model so far. "
-                    f"Check any loss or rule of your own, or lower {phase.name}.lr."
+                    f"Check any loss or rule of your own, or lower {phase.lr_setting}."
                 )
 
     def _log(self, phase: Phase, step: int, metrics: Metrics, stopped: str | None = None) -> None:

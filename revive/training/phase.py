@@ -73,6 +73,11 @@ class Phase(nn.Module):
         """Evaluates on held-out rows and notes the best weights. `held_out` is the figure to minimise."""
         raise NotImplementedError
 
+    @property
+    def lr_setting(self) -> str:
+        """The setting to lower if the phase diverges."""
+        return f"{self.name}.lr"
+
     def stop_reason(self) -> str | None:
         """Why the phase should end before its last step."""
         return None

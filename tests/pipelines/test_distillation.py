@@ -60,3 +60,19 @@ def test_a_category_is_stated_as_the_share_that_is_wrong():
     rmse = {"members": 0.4, "distilled": 0.6}
     assert _row("mode", rmse, is_category=True) == ["mode", "16% wrong", "36% wrong", "+125.0%"]
     assert _row("level", rmse, is_category=False) == ["level", "0.4", "0.6", "+50.0%"]
+
+
+def test_a_shape_in_the_task_file_does_not_keep_the_student_large(runs, tmp_path):
+    task = yaml.safe_load((runs[0].parent / "task.yaml").read_text())
+    task["metadata"]["nodes"] = {"next_x": {"width": 48, "depth": 3, "backbone": "res"}}
+    (tmp_path / "task.yaml").write_text(yaml.safe_dump(task))
+    revive.train(tmp_path / "task.yaml", LOGS, tmp_path / "large", config=TINY, quiet=True)
+    assert main(["distill", str(tmp_path / "large"), "--out", str(tmp_path / "small"), *SMALL]) == 0
+    shape = json.loads((tmp_path / "small/run.json").read_text())["structure"]["nodes"]["next_x"]["shape"]
+    assert (shape["backbone"], shape["width"], shape["depth"]) == ("mlp", 4, 2)
+    assert np.isfinite(revive.load(tmp_path / "small").rollout({"x": [[0.0]]}, {"e": np.zeros((1, 3, 1))})["u"]).all()
+
+
+def test_a_student_that_diverges_names_a_setting_that_distilling_takes(runs, tmp_path, capsys):
+    assert main(["distill", str(runs[0]), "--out", str(tmp_path / "small"), *SMALL, "cloning.lr=1e30"]) == 1
+    assert "lower cloning.lr" in " ".join(capsys.readouterr().err.split())
