@@ -40,6 +40,8 @@ class NoiseStructure(Section):
     """The least std."""
     limits: tuple[tuple[float | None, float | None], ...] = ()
     """Where the column was seen to saturate, below and above."""
+    calibrates_from_mean: bool = False
+    """Runs begun by versions up to 0.2.0 measured a mixture's errors from its mode, and resume in that way."""
 
     def without_ends(self, wrapping: int) -> "NoiseStructure":
         """Without limits and point masses in the last columns, which wrap and so have no ends."""
@@ -64,6 +66,7 @@ class Head(nn.Module):
         self.discrete, self.continuous, self.wrapping = len(discrete), len(continuous), scale.wrapping
         self.first_numeric, self.numeric = sum(self.categories), len(discrete) + len(continuous)
         self.components, self.atoms = noise.components, max(map(len, noise.point_masses), default=0)
+        self.calibrates_from_mean = noise.calibrates_from_mean
         shape = (3 * self.components if self.components > 1 else 0) + self.atoms
         self.sizes = [self.first_numeric, self.numeric, self.numeric, self.continuous * shape]
         limits = noise.limits or ((None, None),) * self.continuous

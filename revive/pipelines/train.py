@@ -122,6 +122,8 @@ def _introduce(job: Job, simulator: Simulator, console: Console) -> None:
     learned = [job.task.nodes[name] for name in simulator.networks]
     for node in learned:
         logger.trace(f"{node.name}: {describe(simulator, node.name)}")
+        for sentence in simulator.networks[node.name].assumptions():
+            logger.warning(sentence)
         if node.name in simulator.hidden and any(node.name in other.inputs for other in learned):
             logger.warning(f"The data has no {node.name!r}, so it is a hidden node. If it was logged, add its array.")
 

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from revive.dataset import Rows, Slot
 from revive.model.head import STD_FLOOR, NoiseStructure, declared_bounds
+from revive.model.narx.point_masses import Cause, explain_point_mass
 from revive.model.nodes.base import NodeSetup, Residuals
 
 _LEAST_MASS = 0.01
@@ -12,23 +13,25 @@ _LEAST_ROWS = 2000  # with fewer, a mixture learns the sample and not the noise
 _COARSEST = 0.01  # of the range: a setpoint with a few levels is not a coarse sensor
 _SKEW, _KURTOSIS = 0.25, 0.5
 
+Limits = tuple[tuple[float | None, float | None], ...]
+"""For each continuous column, its normalised limit below and above, as in `NoiseStructure`."""
+
 
 def select_noise(setup: NodeSetup, rows: Rows, residuals: Residuals, may_saturate: bool) -> NoiseStructure:
-    name, settings = setup.name, setup.settings.model
-    slots = [slot for slot in setup.scaling[name].slots if slot.column.kind == "continuous"]
-    columns = [rows.values[name][..., slot.start][rows.known[name][..., slot.start]] for slot in slots]
-    masses = [_point_masses(slot, cells) for slot, cells in zip(slots, columns, strict=True)]
-    # A mass on an end of the logged range is a tank that overflows, or a sensor that reads no further.
-    ends = [
-        (_mass_at(slot.normalise(slot.logged_low), found), _mass_at(slot.normalise(slot.logged_high), found))
-        for slot, found in zip(slots, masses, strict=True)
-    ]
-    saturates = may_saturate and settings.saturation and any(pair != (None, None) for pair in ends)
-    limits = tuple(ends) if saturates else ()
+    """`rows`, [M, 1, N], are those of the residuals. `may_saturate` is for a transition that reads its state."""
+    settings, slots = setup.settings.model, _continuous_slots(setup)
+    columns = [_known_cells(setup, rows, slot) for slot in slots]
+    limits: Limits = ()
+    if may_saturate:
+        causes = [_causes(setup, rows, residuals, slot) for slot in slots]
+        limits = _limits(setup, causes)
+        # A state leaves its bound gradually, as a censored normal does. From a point mass it would jump.
+        dropped = ("held", "limit") if limits else ("held",)
+        masses = [tuple(at for at, cause in found.items() if cause not in dropped) for found in causes]
+    else:
+        masses = [_point_masses(slot, cells) for slot, cells in zip(slots, columns, strict=True)]
     if setup.node.options.loss_type != "nll":
         return NoiseStructure(limits=limits)
-    if saturates:  # a state leaves its bound gradually, as a censored normal does. From a point mass it would jump.
-        masses = [tuple(at for at in found if at not in pair) for found, pair in zip(masses, ends, strict=True)]
     floors = tuple(_resolution(cells) / 12**0.5 for cells in columns)  # the std of the sensor's rounding
     errors = residuals.errors[residuals.usable][:, [slot.start for slot in slots]]
     return NoiseStructure(
@@ -36,7 +39,30 @@ def select_noise(setup: NodeSetup, rows: Rows, residuals: Residuals, may_saturat
         point_masses=tuple(masses) if settings.point_masses and any(masses) else (),
         floors=floors if any(floors) else (),
         limits=limits,
+        calibrates_from_mean=True,
     )
+
+
+def select_limits(setup: NodeSetup, rows: Rows, residuals: Residuals) -> Limits:
+    """The ends of a state's logged range that it was driven against. Empty if none, or without `model.saturation`."""
+    return _limits(setup, [_causes(setup, rows, residuals, slot) for slot in _continuous_slots(setup)])
+
+
+def describe_limits(setup: NodeSetup, limits: Limits) -> list[str]:
+    """A sentence for the user on each limit that the task file does not declare."""
+    sentences = []
+    for slot, (low, high) in zip(_continuous_slots(setup), limits, strict=False):
+        for limit, declared, key, beyond, value in (
+            (low, slot.column.low, "min", "below", slot.logged_low),
+            (high, slot.column.high, "max", "above", slot.logged_high),
+        ):
+            if limit is not None and not _is_at(slot, limit, declared):
+                sentences.append(
+                    f"Column {slot.column.name!r} stayed at {value:.7g} while its inputs were driving it further, so "
+                    f"the simulator never takes it {beyond} that. If the limit is real, declare `{key}: {value:.7g}` "
+                    "in the task file. If it is not, set model.saturation=false."
+                )
+    return sentences
 
 
 def needs_mixture(errors: Tensor) -> bool:
@@ -56,8 +82,43 @@ def _resolution(cells: Tensor) -> float:
     return min(float(values.diff().median()), _COARSEST * float(values[-1] - values[0]))
 
 
-def _mass_at(value: float, masses: tuple[float, ...]) -> float | None:
-    return next((mass for mass in masses if abs(mass - value) < 1e-6), None)
+def _continuous_slots(setup: NodeSetup) -> list[Slot]:
+    return [slot for slot in setup.scaling[setup.name].slots if slot.column.kind == "continuous"]
+
+
+def _known_cells(setup: NodeSetup, rows: Rows, slot: Slot) -> Tensor:
+    return rows.values[setup.name][..., slot.start][rows.known[setup.name][..., slot.start]]
+
+
+def _causes(setup: NodeSetup, rows: Rows, residuals: Residuals, slot: Slot) -> dict[float, Cause]:
+    """The point masses of one column of a state, each with its cause. A declared bound needs no proof."""
+    cells, causes = _known_cells(setup, rows, slot), {}
+    state = setup.task.base(setup.name)
+    usable = residuals.usable & (rows.known[state] & rows.known[setup.name])[:, 0, :, slot.start]
+    before, after = (rows.values[name][:, 0, :, slot.start][usable] for name in (state, setup.name))
+    for at in _point_masses(slot, cells):
+        regressors, outward = residuals.regressors[usable], _outward(slot, at)
+        declared = _is_at(slot, at, slot.column.low) or _is_at(slot, at, slot.column.high)
+        cause = explain_point_mass(regressors, before, after, at, outward, _resolution(cells))
+        causes[at] = "limit" if declared and outward else cause
+    return causes
+
+
+def _limits(setup: NodeSetup, causes: list[dict[float, Cause]]) -> Limits:
+    limits = []
+    for slot, found in zip(_continuous_slots(setup), causes, strict=True):
+        ends = {_outward(slot, at): at for at, cause in found.items() if cause == "limit"}
+        limits.append((ends.get(-1), ends.get(1)))
+    return tuple(limits) if setup.settings.model.saturation and any(pair != (None, None) for pair in limits) else ()
+
+
+def _outward(slot: Slot, at: float) -> int:
+    """1 at the top of the logged range, -1 at its bottom, and 0 inside it."""
+    return 1 if _is_at(slot, at, slot.logged_high) else -1 if _is_at(slot, at, slot.logged_low) else 0
+
+
+def _is_at(slot: Slot, normalised: float, raw: float | None) -> bool:
+    return raw is not None and abs(slot.normalise(raw) - normalised) < 1e-6
 
 
 def _point_masses(slot: Slot, cells: Tensor) -> tuple[float, ...]:

@@ -135,3 +135,7 @@ class LearnedNode(nn.Module, ABC):
     def describe(self) -> list[str]:
         """Phrases for the overview that `train` prints."""
         return [self.kind]
+
+    def assumptions(self) -> list[str]:
+        """Sentences on what was inferred from the logs and may be wrong, which `train` prints."""
+        return []

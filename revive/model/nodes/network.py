@@ -12,6 +12,7 @@ from revive.model.head import Head, HeadPrediction
 from revive.model.layers import Linear
 from revive.model.narx.features import Features, Lagged
 from revive.model.narx.least_squares import fit_narx
+from revive.model.narx.noise import describe_limits
 from revive.model.narx.polynomial import PolynomialNARX, Terms
 from revive.model.narx.selection import NetworkStructure, select_network_structure
 from revive.model.nodes.base import NodeSetup, Residuals
@@ -106,6 +107,9 @@ class NetworkNode(ParametricNode):
             "saturation": noise.limits,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
+
+    def assumptions(self) -> list[str]:
+        return describe_limits(self.setup, self.structure.noise.limits)
 
     def _lagged(self, rows: Rows, first: int, last: int) -> Lagged | None:
         return self.features.lagged(rows, first, last) if self.features.lags else None

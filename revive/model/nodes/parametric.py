@@ -1,12 +1,14 @@
 """The loss and the calibration of nodes whose `Head` gives a distribution in closed form."""
 
 import math
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from revive.dataset import Rows
+from revive.model.distributions.normal import TOLERANCE
 from revive.model.head import STD_FLOOR, Head, HeadPrediction
 from revive.model.nodes.base import LearnedNode, MaskedMean
 from revive.model.stored_keys import stores
@@ -43,22 +45,27 @@ class ParametricNode(LearnedNode):
 
     def calibrate(self, rows: Rows, usable: Tensor, mean: MaskedMean, refitted: bool) -> None:
         """Where no loss has trained a column's std, makes it the size of the held-out errors."""
-        prediction, first = self.teacher_forced(rows), self.head.first_numeric
-        error, usable = (prediction.mode - rows.window.values[self.name])[..., first:], usable[..., first:]
+        prediction, head, first = self.teacher_forced(rows), self.head, self.head.first_numeric
+        target, usable = rows.window.values[self.name][..., first:], usable[..., first:]
         # These losses ignore the std. Free runs may still have moved it, since near a bound it shifts the mean.
         ignored = self.setup.node.options.loss_type in ("mae", "mse")
         untrained = (mean(prediction.raw_std.abs(), usable) == 0) | (refitted or ignored)
-        self._scale_std(prediction, usable, mean, mean(error.square(), usable).sqrt(), untrained)
+        centre, std = prediction.mode[..., first:], prediction.scale
+        if head.calibrates_from_mean and (head.components > 1 or head.atoms):
+            # The mode of a mixture may lie far from its mean, and the std has no say in a point mass.
+            smooth, discrete = _without_point_masses(prediction).distribution, head.discrete
+            centre = torch.cat([centre[..., :discrete], smooth.mean[..., first + discrete :]], -1)
+            std = torch.cat([std[..., :discrete], smooth.std[..., first + discrete :]], -1)
+            usable = usable & ~_on_point_mass(head, target)
+        self._scale_std(std, usable, mean, mean((centre - target).square(), usable).sqrt(), untrained)
 
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
         usable, std = usable[..., self.head.first_numeric :], std[..., self.head.first_numeric :]
-        self._scale_std(self.teacher_forced(rows), usable, mean, std, std.isfinite())
+        self._scale_std(self.teacher_forced(rows).scale, usable, mean, std, std.isfinite())
 
-    def _scale_std(
-        self, prediction: HeadPrediction, usable: Tensor, mean: MaskedMean, std: Tensor, chosen: Tensor
-    ) -> None:
-        """Makes the root mean square of the predicted std equal `std`, [M, numeric], in the `chosen` columns."""
-        present = mean((prediction.scale - self.head.floor).square(), usable).sqrt()
+    def _scale_std(self, predicted: Tensor, usable: Tensor, mean: MaskedMean, std: Tensor, chosen: Tensor) -> None:
+        """Makes the root mean square of the `predicted` std equal `std`, [M, numeric], in the `chosen` columns."""
+        present = mean((predicted - self.head.floor).square(), usable).sqrt()
         factor = torch.where(chosen & (present > 0), std.clamp(min=STD_FLOOR) / present, 1.0)
         self.head.std_factor.mul_(factor[:, None, None])
 
@@ -79,3 +86,15 @@ def _differentiable_mode(prediction: HeadPrediction) -> Tensor:
     """The mode, but a category's probabilities: the distance between two one-hots has no useful gradient."""
     first = prediction.head.first_numeric
     return torch.cat([prediction.mean[..., :first], prediction.mode[..., first:]], -1) if first else prediction.mode
+
+
+def _without_point_masses(prediction: HeadPrediction) -> HeadPrediction:
+    shape = prediction.shape.unflatten(-1, (prediction.head.continuous, -1)).clone()
+    shape[..., : prediction.head.atoms] = -torch.inf  # their logits come first
+    return replace(prediction, shape=shape.flatten(-2))
+
+
+def _on_point_mass(head: Head, target: Tensor) -> Tensor:
+    """For each numeric cell, [M, T, B, numeric]."""
+    hits = head.atom_active.bool() & ((target[..., head.discrete :, None] - head.atom_values).abs() <= TOLERANCE)
+    return pad(hits.any(-1), (head.discrete, 0))

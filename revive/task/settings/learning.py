@@ -40,7 +40,7 @@ class ModelSettings(Section):
     input_clipping: bool = True
     """Clip the state that a transition's network sees to the logged range, so only its linear parts extrapolate."""
     saturation: bool = True
-    """Treat the end of a state's logged range as a bound, if many rows sit exactly on it."""
+    """Treat the end of a state's logged range as a bound, if the state stayed there while driven further."""
     point_masses: bool = True
     """Give zero and the ends of a column's range a probability of their own, if many rows sit exactly on them."""
     clamp: float = Field(default=5.0, ge=0)
