@@ -114,5 +114,6 @@ class ModelEnv:
         return mean, std if std > 1e-6 * abs(mean) else abs(mean) or 1.0
 
     def _std(self, name: str, place: int) -> float:
-        cells = self.logged.values[name][..., place][self.logged.complete([name])]
+        cells = self.simulator.scaling[name].around_mean(self.logged.values[name][self.logged.complete([name])])
+        cells = cells[:, place].contiguous()
         return max(float(cells.std(correction=0)), 1e-3)

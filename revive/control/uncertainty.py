@@ -56,11 +56,12 @@ class UncertaintyPenalty:
         gaps = [torch.zeros_like(rows.window.valid[..., None], dtype=torch.float32)]
         for name in self._nodes:
             own, other = (self.simulator.networks[name].teacher_forced(each).mean for each in (rows, rolled))
-            gaps.append((own - other.roll(-1, 0)).abs() * self._scales[name])
+            gaps.append(self.simulator.scaling[name].difference(own, other.roll(-1, 0)).abs() * self._scales[name])
         return torch.cat(gaps, -1).amax(-1)
 
     def _usual_move(self, name: str, window: Rows) -> Tensor:
         """[W]. The std of a transition's change, or of any other node's value."""
-        state = self.simulator.task.base(name)
-        moves = window.values[name] - window.values[state] if state != name else window.values[name]
-        return moves[window.complete({name, state})].std(0, correction=0).nan_to_num(1.0).clamp(min=_LEAST_STD)
+        state, scale = self.simulator.task.base(name), self.simulator.scaling[name]
+        moves = scale.difference(window.values[name], window.values[state]) if state != name else window.values[name]
+        moves = scale.around_mean(moves[window.complete({name, state})])
+        return moves.std(0, correction=0).nan_to_num(1.0).clamp(min=_LEAST_STD)

@@ -61,6 +61,12 @@ class Slot:
     def logged_middle(self) -> float:
         return (self.logged_low + self.logged_high) / 2
 
+    def on_logged_arc(self, raw: np.ndarray) -> np.ndarray:
+        """Angles moved by whole turns, so that they can be compared with `logged_low` and `logged_high`."""
+        if not self.column.wraps:
+            return raw
+        return raw - (self.high - self.low) * np.floor((raw - self.logged_middle) / (self.high - self.low) + 0.5)
+
     def normalise(self, raw: Numbers) -> Numbers:
         return (raw - self.midpoint) / self.half_range
 
@@ -109,6 +115,10 @@ class Scale:
             return values.mean(0)
         angles = from_plane(to_plane(values[..., -self.wrapping :]).mean(0))
         return angles if self.wrapping == self.width else torch.cat([values[..., : -self.wrapping].mean(0), angles], -1)
+
+    def around_mean(self, values: Tensor) -> Tensor:
+        """Angles moved by whole turns to lie beside their `mean`, so that plain statistics hold over the first axis."""
+        return self.mean(values) + self.difference(values, self.mean(values)) if self.wrapping else values
 
     def smooth(self, values: Tensor) -> Tensor:
         """Normalised values as a network should read them, without a jump: [..., width] to [..., smoothed.width].

@@ -19,7 +19,7 @@ UNKNOWN = -1
 class Table:
     def __init__(self, task: Task, logs: Logs, scaling: Mapping[str, Scale], device: torch.device | str = "cpu"):
         logs = with_counters(task, logs)
-        self.task, self.logs, self.device = task, logs, torch.device(device)
+        self.task, self.logs, self.scaling, self.device = task, logs, scaling, torch.device(device)
         self.widths = {name: scaling[name].width for name in logs.values}
         # One more row, all missing, stands for every place outside a trajectory.
         self.cells = torch.full((logs.rows + 1, sum(self.widths.values())), torch.nan)

@@ -11,6 +11,7 @@ from revive.dataset import Rows, Split, Table, Values
 from revive.errors import ReviveError
 from revive.evaluation.baselines import LAGS, LinearModel
 from revive.evaluation.targets import Target, replayed_and_predicted, targets_of
+from revive.logs.allowed_values import around_mean
 from revive.logs.logs import Logs
 from revive.model import Ensemble, Simulator
 
@@ -95,7 +96,7 @@ class Replay:
         sample = self.training.sample
         if target.variable not in sample.values:
             return np.full(sample.rows, np.nan)
-        return sample.values[target.variable][:, target.slot.position].astype(np.float64)
+        return target.slot.on_logged_arc(sample.values[target.variable][:, target.slot.position].astype(np.float64))
 
     def training_cells(self, target: Target) -> np.ndarray:
         """`training_column` without its missing cells."""
@@ -104,7 +105,7 @@ class Replay:
 
     def size(self, target: Target) -> float | None:
         """The column's standard deviation in training. For a category, the error of always naming the commonest."""
-        cells = self.training_cells(target)
+        cells = around_mean(self.training_cells(target), target.slot.column)
         if not len(cells) or cells.min() == cells.max():
             return None
         commonest = np.unique(cells, return_counts=True)[1].max() if target.is_category else 0

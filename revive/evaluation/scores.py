@@ -9,7 +9,16 @@ from torch import Generator, Tensor
 from revive.dataset import Rows
 from revive.evaluation.baselines import unchanged
 from revive.evaluation.replay import Replay
-from revive.evaluation.targets import Target, absolute_errors, as_logged, in_raw_units, range_flags, targets_of
+from revive.evaluation.targets import (
+    Target,
+    absolute_errors,
+    as_logged,
+    differences,
+    in_raw_units,
+    range_flags,
+    side_by_side,
+    targets_of,
+)
 from revive.model import Simulator
 
 Arrays = dict[str, np.ndarray]
@@ -87,7 +96,10 @@ def score_single_steps(replay: Replay, starts: Tensor) -> Scores:
     for batch in replay.batches(starts, 1):
         rows = simulator.fill(replay.windows(batch, 1), simulator.hidden)
         logged = as_logged(simulator, targets, rows.window)[0]
-        actions = {name: simulator.networks[name].teacher_forced(rows).agreed.mean(0) for name in replay.replayed}
+        actions = {
+            name: simulator.scaling[name].mean(simulator.networks[name].teacher_forced(rows).agreed)
+            for name in replay.replayed
+        }
         predictions = {
             "best": in_raw_units(simulator, targets, replay.best(rows) | actions),
             "unchanged": in_raw_units(simulator, targets, unchanged(simulator, names, rows))[0],
@@ -113,6 +125,11 @@ def _sample_errors(targets: Sequence[Target], samples: np.ndarray, logged: np.nd
     """`samples` is [T, B, SAMPLES, columns]. A category has no order, and so no band."""
     error = absolute_errors(targets, samples, logged[:, :, None])
     slack = _ROUNDING * np.array([target.slot.half_range for target in targets])
+    samples = side_by_side(targets, samples)
+    middle = samples.mean(2)
+    logged = np.where(
+        [each.slot.column.wraps for each in targets], middle + differences(targets, logged, middle), logged
+    )
     inside = (samples.min(2) - slack <= logged) & (logged <= samples.max(2) + slack)
     coverage = np.where([target.is_category for target in targets], np.nan, inside)
     return {"sampled/mse": (error**2).mean(2), "sampled/mae": error.mean(2), "coverage": coverage}

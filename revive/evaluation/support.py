@@ -22,14 +22,14 @@ class Support:
     """
 
     def __init__(self, table: Table, actions: Sequence[str]) -> None:
-        task = table.task
+        task, self._scaling = table.task, table.scaling
         leaves = [name for name in (*task.states, *task.externals) if name in table.widths and name not in actions]
         self.variables = (*leaves, *actions)
         index = torch.linspace(0, table.logs.rows - 1, min(table.logs.rows, _MOST_ROWS), dtype=torch.float64)
         index = index.long().to(table.device).view(1, 1, -1)
         rows = table.gather(index, index >= 0)
         logged = self._joined(rows.values)[rows.complete(self.variables)]
-        widths = [sum(table.widths[name] for name in group) for group in (leaves, actions)]
+        widths = [sum(table.scaling[name].smoothed.width for name in group) for group in (leaves, actions)]
         weights = torch.tensor([width**-0.5 for width in widths for _ in range(width)], device=table.device)
         self._weights = weights / logged.std(0).nan_to_num().clamp(min=_LEAST_STD) if len(logged) > 1 else weights
         self._logged = logged * self._weights
@@ -47,7 +47,7 @@ class Support:
         return self.distance(values) > 1
 
     def _joined(self, values: Values) -> Tensor:
-        return torch.cat([values[name] for name in self.variables], -1)
+        return torch.cat([self._scaling[name].smooth(values[name]) for name in self.variables], -1)
 
 
 def _nearest(points: Tensor, logged: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from revive.dataset import Rows, Slot, Values
+from revive.logs.allowed_values import around_mean
 from revive.model import Simulator
 
 MOST_ACTIONS = 12  # the action columns that a report examines
@@ -75,9 +76,20 @@ def as_logged(simulator: Simulator, targets: Sequence[Target], rows: Rows) -> np
     return np.where(known, in_raw_units(simulator, targets, rows.values), np.nan)
 
 
+def differences(targets: Sequence[Target], first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """`first - second`, [..., targets], with angles taken the short way round."""
+    plain = first - second
+    return np.stack([target.slot.column.short_way(plain[..., at]) for at, target in enumerate(targets)], -1)
+
+
+def side_by_side(targets: Sequence[Target], samples: np.ndarray) -> np.ndarray:
+    """[T, B, samples, targets], with the samples of an angle not parted by the end of its range."""
+    return np.stack([around_mean(samples[..., at], target.slot.column, 2) for at, target in enumerate(targets)], -1)
+
+
 def absolute_errors(targets: Sequence[Target], prediction: np.ndarray, logged: np.ndarray) -> np.ndarray:
     """NaN where nothing was logged. A wrong category counts as an error of 1."""
-    distance = np.abs(prediction - logged)
+    distance = np.abs(differences(targets, prediction, logged))
     return np.where([target.is_category for target in targets], np.sign(distance), distance)
 
 

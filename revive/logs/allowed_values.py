@@ -26,6 +26,16 @@ def logged_arc(column: Column, arrays: Sequence[np.ndarray]) -> list[float]:
     return [first, first + max(0.0, high - low - float(gaps.max()))]
 
 
+def around_mean(cells: np.ndarray, column: Column, axis: int = 0) -> np.ndarray:
+    """Angles moved by whole turns to lie beside their circular mean, so that plain statistics hold along this axis."""
+    if column.period is None:
+        return cells
+    low, per_radian = range_in_force(column, ())[0], column.period / (2 * np.pi)
+    direction = np.nansum(np.exp(1j * (cells - low) / per_radian), axis, keepdims=True)
+    mean = low + (np.angle(direction) * per_radian) % column.period
+    return mean + column.short_way(cells - mean)
+
+
 def range_in_force(column: Column, seen: Sequence[float]) -> tuple[float, float]:
     """Each bound as declared, or else as seen. With no data, the range is 2 wide, so that scaling is by 1."""
     if column.kind == "category":

@@ -40,7 +40,7 @@ class _Spaces:
         return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
 
     def in_plant_units(self, action: Any, count: int) -> dict[str, np.ndarray]:
-        """Each action's array. Numbers beyond their range are held to it."""
+        """Each action's array. Numbers beyond their range are held to it, or come round if they wrap."""
         cells, mixed = np.empty((count, len(self.slots))), bool(self.numbers and self.choices)
         try:
             for key, columns in (("numbers", self.numeric), ("choices", ~self.numeric)):
@@ -51,6 +51,9 @@ class _Spaces:
         places = cells[:, ~self.numeric]
         if not np.isfinite(cells).all() or (places != places.round().clip(0, np.array(self.sizes) - 1)).any():
             raise ReviveError(f"The action {action!r:.200} is not in the action space, {self.action()}.")
+        for column, slot in zip(np.flatnonzero(self.numeric), self.numbers, strict=True):
+            if period := slot.column.period:
+                cells[:, column] = slot.low + (cells[:, column] - slot.low) % period
         cells[:, self.numeric] = cells[:, self.numeric].clip(self.low, self.high)
         for column, slot in zip(np.flatnonzero(~self.numeric), self.choices, strict=True):
             cells[:, column] = _value_at(cells[:, column].astype(int), slot)

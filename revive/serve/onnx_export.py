@@ -168,8 +168,10 @@ def _checked(
         for place, output in enumerate(session.get_outputs()[: len(expected[0])]):
             got = np.stack([step[place] for step in run])
             wanted = np.stack([step[place].float().numpy() for step in expected])[:, : got.shape[1]]
-            halves = [slot.half_range for slot in scaling[output.name].raw_slots]
-            difference = float(((np.abs(got - wanted) - 2 * np.spacing(np.abs(wanted))) / halves).max())
+            slots = scaling[output.name].raw_slots
+            apart = np.stack([slot.column.short_way((got - wanted)[..., slot.position]) for slot in slots], -1)
+            halves = [slot.half_range for slot in slots]
+            difference = float(((np.abs(apart) - 2 * np.spacing(np.abs(wanted))) / halves).max())
             if not difference <= _TOLERANCE:
                 raise ReviveError(
                     f"The node {output.name!r} cannot be exported: in ONNX Runtime it differs from Python by "
@@ -255,7 +257,7 @@ def _columns(scale: Scale) -> list[dict[str, Any]]:
     described = []
     for column in scale.columns:
         keys: dict[str, Any] = {"name": column.name, "type": column.kind, "min": column.low, "max": column.high}
-        keys |= {"num": column.num, "values": column.values, "labels": column.labels}
+        keys |= {"num": column.num, "values": column.values, "labels": column.labels, "wraps": column.wraps or None}
         described.append({key: value for key, value in keys.items() if value not in (None, ())})
     return described
 

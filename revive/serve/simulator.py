@@ -159,7 +159,7 @@ class Environment:
         for name, array in arrays.items():
             for slot in self._simulator.scaling[name].slots if name in self._simulator.observed else ():
                 cells, low, high = array[..., slot.position], slot.logged_low, slot.logged_high
-                beyond = np.maximum(low - cells, cells - high)
+                beyond = np.maximum(low - slot.on_logged_arc(cells), slot.on_logged_arc(cells) - high)
                 if beyond.max() > _FAMILIAR * (high - low) + 1e-6 * max(abs(low), abs(high)):
                     logger.warning(
                         f"{argument}[{name!r}] has {slot.column.name} = {cells.flat[beyond.argmax()]:.6g}, but the "

@@ -50,7 +50,7 @@ class SimulatorStep(nn.Module):
         outputs = []
         for name in self.outputs:
             units = self.units.of[name]
-            raw = units.decode(values[name].mean(0)[0].double())
+            raw = units.decode(self.simulator.scaling[name].mean(values[name])[0].double())
             outputs.append(units.decode(units.encode(raw)) if units.has_categories else raw)  # to a listed value
         return outputs
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from other_device import other_device
 from plants import PLANTS, SQUARED_LOSS, train
+from wrapping_plants import wrapping
 
 from revive.learn.adversarial.precision import rounding_errors
 from revive.serve.simulator import Environment
@@ -47,8 +48,9 @@ def test_the_stand_in_refuses_what_a_gpu_would():
         (replace(PLANTS["delta"], sections={"effects": ["u0 raises x0"]}), "svg"),
         (PLANTS["no controller"], "ppo"),
         (PLANTS["hidden through a hidden function"].with_nodes(h={"memory": {"lags": 1, "latent": 2}}), "svg"),
+        (wrapping("lags"), "ppo"),
     ],
-    ids=["stack", "effect", "open loop", "hidden"],
+    ids=["stack", "effect", "open loop", "hidden", "angles"],
 )
 @pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_every_phase_and_the_public_rollout_run_on_another_device(plant, generator):

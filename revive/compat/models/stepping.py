@@ -119,7 +119,7 @@ class Stepper:
         return cells.to(simulator.device).expand(simulator.members, 1, -1, -1)
 
     def _decode(self, name: str, value: Tensor, members: Tensor | None) -> np.ndarray:
-        cells = value[:, 0].cpu()
-        joined = cells.mean(0) if members is None else cells[members, torch.arange(len(members))]
-        raw = self.simulator.scaling[name].decode(joined.numpy())
+        cells, scale = value[:, 0].cpu(), self.simulator.scaling[name]
+        joined = scale.mean(cells) if members is None else cells[members, torch.arange(len(members))]
+        raw = scale.decode(joined.numpy())
         return (raw.round() if name in self._task.counters else raw).astype(np.float32)

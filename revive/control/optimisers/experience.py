@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from revive.control.actions import leaves
 from revive.control.optimisers.search import SearchContext
 from revive.control.policy.network import Actor, Policy, PolicyRunner, Whitener, fold
-from revive.dataset import Rows
+from revive.dataset import Rows, Values
 from revive.model import Backbone, Inputs, build_backbone, pick_sample, stores
 from revive.task import NetworkShape
 
@@ -33,7 +33,7 @@ class Explorer(nn.Module):
         self.context, self.actors, self.action_steps = context, policy.actors, policy.action_steps
         logged = context.env.logged
         self.leaves = leaves(context.env.simulator.task, policy.actions)
-        cells = torch.cat([logged.values[name] for name in self.leaves], -1)
+        cells = self._joined(logged.values)
         self.whitener = Whitener(cells.shape[-1]).to(cells.device)
         self.whitener.fit(cells[logged.complete(self.leaves)])
 
@@ -51,7 +51,11 @@ class Explorer(nn.Module):
         reward = fold(env.objective(rollout)).unflatten(1, (-1, held)).sum(2)
         ended = env.simulator.ended(rollout.values)
         ended = fold(torch.zeros_like(rollout.running) if ended is None else ended).unflatten(1, (-1, held)).any(2)
-        plant = self.whitener(fold(torch.cat([rollout.values[name][:, ::held] for name in self.leaves], -1)))
+        plant = self.whitener(fold(self._joined(rollout.values)[:, ::held]))
         running = fold(rollout.running[:, ::held])
         steps = [(torch.cat(runner.observations, 1), torch.cat(runner.draws, 1)) for runner in runners.values()]
         return [Transitions(seen, torch.cat([plant, seen], -1), draw, reward, running, ended) for seen, draw in steps]
+
+    def _joined(self, values: Values) -> Tensor:
+        scaling = self.context.env.simulator.scaling
+        return torch.cat([scaling[name].smooth(values[name]) for name in self.leaves], -1)

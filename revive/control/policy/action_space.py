@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 
 from revive.control.policy.limits import Range
 from revive.control.units import allowed_values, spacing_of
-from revive.dataset import Scale, Slot, constant
+from revive.dataset import Scale, Slot, constant, wrap_last
 from revive.model import Categorical, stores, straight_through
 
 MOST_LEVELS = 16  # a finer grid is searched as a number, and rounded
@@ -66,7 +66,7 @@ class ActionSpace(nn.Module):
         numeric = [slot for slot in scale.slots if not is_choice(slot)]
         self.sizes, self.numbers = [len(allowed_values(slot)) for slot in self.chosen], len(numeric)
         self.places, self.combinations = [slot.start for slot in numeric], math.prod(self.sizes)
-        self.rounds = any(map(spacing_of, numeric))
+        self.rounds, self.wrapping = any(map(spacing_of, numeric)), scale.wrapping
         ends = [[slot.normalise(end) for end in ranges[slot.position].ends] for slot in numeric]
         rows = [*(_options(slot, scale.width) for slot in self.chosen), torch.eye(scale.width)[self.places]]
         strides = [k * math.prod(self.sizes[at + 1 :]) for at, size in enumerate(self.sizes) for k in range(size)]
@@ -87,7 +87,7 @@ class ActionSpace(nn.Module):
     def fit(self, logged: Tensor) -> None:
         """To logged actions, [N, width]."""
         if self.numbers:
-            numbers = logged[:, self.places]
+            numbers = self._in_range(logged[:, self.places])
             self.logged_mean.copy_(numbers.mean(0).clamp(self.low, self.high))
             least = ((self.high - self.low) / 20).clamp(min=1e-6)
             self.logged_std.copy_(torch.maximum(numbers.std(0, correction=0), least))
@@ -108,6 +108,7 @@ class ActionSpace(nn.Module):
         if self.rounds:
             on_grid = ((numbers + 1) * self.steps).round() / self.steps.clamp(min=0.5) - 1
             numbers = straight_through(torch.where(self.steps > 0, on_grid, numbers).detach(), numbers)
+        numbers = wrap_last(numbers, self.wrapping)
         return torch.cat([draw[..., :first], numbers], -1) @ self.placing if first else numbers
 
     def draw_of(self, action: Tensor) -> Tensor:
@@ -117,7 +118,7 @@ class ActionSpace(nn.Module):
         for slot, rows in zip(self.chosen, options, strict=True):
             apart = (action[..., None, slot.start : slot.stop] - rows[:, slot.start : slot.stop]).abs().sum(-1)
             parts.append(torch.zeros_like(apart).scatter_(-1, apart.argmin(-1, keepdim=True), 1.0))
-        numbers = action @ self.placing[sum(self.sizes) :].T
+        numbers = self._in_range(action @ self.placing[sum(self.sizes) :].T)
         return torch.cat([*parts, (numbers - self.logged_mean) / self.logged_std], -1)
 
     def within(self, numbers: Tensor) -> Tensor:
@@ -128,6 +129,11 @@ class ActionSpace(nn.Module):
     def saturation_penalty(self, mean: Tensor) -> Tensor:
         """A small cost for aiming far beyond a limit, where all draws act alike and teach nothing."""
         return 0.01 * ((mean - self.within(mean)).abs() - 1).relu().square().sum(-1)
+
+    def _in_range(self, numbers: Tensor) -> Tensor:
+        """With each angle moved by whole turns toward its range, which may run past the column's `max`."""
+        middle = (self.low + self.high) / 2
+        return middle + wrap_last(numbers - middle, self.wrapping) if self.wrapping else numbers
 
 
 def _options(slot: Slot, width: int) -> Tensor:

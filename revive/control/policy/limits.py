@@ -11,7 +11,7 @@ from torch.nn.functional import softsign
 
 from revive.control.columns import find_column
 from revive.control.units import PlantUnits, spacing_of
-from revive.dataset import Scale, Slot, constant
+from revive.dataset import Scale, Slot, constant, wrap_last
 from revive.errors import ReviveError
 from revive.model import straight_through
 from revive.task import Limit, Task
@@ -27,6 +27,8 @@ class Range:
     high: float
     change: float | None = None
     off: float | None = None
+    whole_turn: bool = False
+    """True for an angle that may take any value."""
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -51,6 +53,10 @@ class StateConstraint:
         """How far each row is beyond the limit, in normalised units."""
         cells, slot = values[self.variable][..., self.slot.start], self.slot
         low, high = (None if end is None else slot.normalise(end) for end in (self.limit.min, self.limit.max))
+        if slot.column.wraps:
+            low, high = -1.0 if low is None else low, 1.0 if high is None else high
+            middle = (low + high) / 2
+            cells = middle + wrap_last(cells[..., None] - middle, 1)[..., 0]
         return (cells - cells.clamp(low, high)).abs()
 
 
@@ -95,15 +101,34 @@ class Limiter(nn.Module):
         self.off = constant([each.off or 0.0 for each in ranges], torch.float64)
         self.slowed = constant([each.change is not None for each in ranges])
         self.switches = constant([each.off is not None for each in ranges])
+        self.has_angles, slots = bool(scale.wrapping), scale.raw_slots
+        self.wraps = constant([slot.column.wraps for slot in slots])
+        self.period = constant([slot.column.period or 1.0 for slot in slots], torch.float64)
+        self.middle = constant([sum(each.ends) / 2 for each in ranges], torch.float64)
+        self.whole_turn = constant([each.whole_turn for each in ranges])
 
     def forward(self, wanted: Tensor, previous: Tensor, known: Tensor) -> Tensor:
         """Float64 [..., W]. `known`, [..., 1], is false where there was no previous action."""
+        if not self.has_angles:
+            return self._limited(wanted, previous, known)
+        wanted = self._nearest(wanted, self.middle)
+        # Only an angle that may take any value can go the short way. Otherwise that way may be out of bounds.
+        previous = self._nearest(previous, torch.where(self.whole_turn, wanted, self.middle))
+        return self._nearest(self._limited(wanted, previous, known), self.units.offset)
+
+    def _nearest(self, raw: Tensor, to: Tensor) -> Tensor:
+        """With each angle moved by whole turns."""
+        return raw - self.wraps * self.period * ((raw - to).detach() / self.period + 0.5).floor()
+
+    def _limited(self, wanted: Tensor, previous: Tensor, known: Tensor) -> Tensor:
         slowed, action = self.slowed & known, wanted
         if self.limits_change:
             reached = wanted.clamp(previous - self.change, previous + self.change)
             # A hard limit would pass no gradient to a policy that asks for too much.
             eased = previous + self.change * softsign((wanted - previous) / self.change)
             action = torch.where(slowed, straight_through(reached.detach(), eased), wanted)
+        if self.has_angles:
+            action = torch.where(self.whole_turn, self._nearest(action, self.middle), action)
         action = (self.units.on_grid(action) if self.units.has_grids else action).clamp(self.low, self.high)
         if not self.has_off:
             return action
@@ -119,8 +144,14 @@ def _range(slot: Slot, limit: Limit | None) -> Range:
     column, where = slot.column, f"limits: {limit.column!r}"
     if column.kind == "category":
         return Range(slot.low, slot.high)
+    if column.period and (limit.min, limit.max, limit.off) == (None, None, None):
+        # A policy's output cannot pass the ends of its range, so they lie opposite the logged angles.
+        half = column.period / 2
+        return Range(slot.logged_middle - half, slot.logged_middle + half, limit.change, whole_turn=True)
     floor = slot.low if column.low is not None or column.num else -math.inf
     ceiling = slot.high if column.high is not None or column.num else math.inf
+    if column.period and limit.min is not None and limit.max is not None:  # as from -10 to 10, through north
+        floor, ceiling = limit.max - column.period, limit.min + column.period
     for value in (limit.min, limit.max, limit.off):
         if value is not None and not floor <= value <= ceiling:
             raise ReviveError(f"{where} cannot reach {value:g}: the task allows {floor:g} to {ceiling:g}.")

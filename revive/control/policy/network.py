@@ -64,9 +64,10 @@ class Actor(nn.Module):
         narrowed = any(ranges[slot.position].ends != (slot.low, slot.high) for slot in self.action_space.chosen)
         self.limited = narrowed or self.limiter.limits_change or self.limiter.has_off
         """Whether the action space alone would let an action break a limit."""
-        self.whitener = Whitener(sum(scaling[each].width for each in inputs))
-        previous = (scaling[name].width + 1) * self.limiter.limits_change
-        self.tokens = Inputs.of([scaling[each] for each in inputs], previous)
+        self._scaling = scaling
+        self.whitener = Whitener(sum(scaling[each].smoothed.width for each in inputs))
+        previous = (scaling[name].smoothed.width + 1) * self.limiter.limits_change
+        self.tokens = Inputs.of([scaling[each].smoothed for each in inputs], previous)
         self.backbone = build_backbone(shape, 1, self.tokens, self.action_space.outputs, generator, zero_output=True)
         self.skip = Linear(1, self.tokens.width, self.action_space.outputs, generator, zero=True, bias=False)
 
@@ -77,14 +78,15 @@ class Actor(nn.Module):
         self.action_space.fit(rows.values[self.name][complete])
 
     def joined(self, values: Values) -> Tensor:
-        return torch.cat([values[name] for name in self.inputs], -1)
+        return torch.cat([self._scaling[name].smooth(values[name]) for name in self.inputs], -1)
 
     def observe(self, cells: Tensor, previous: Previous) -> Tensor:
         """The network's inputs. Where change is limited, the previous action is one of them."""
         observation = self.whitener(cells.clamp(-_FARTHEST, _FARTHEST))
         if not self.limiter.limits_change:
             return observation
-        before = torch.where(previous.known, self.limiter.units.encode(previous.action).float(), 0.0)
+        before = self._scaling[self.name].smooth(self.limiter.units.encode(previous.action).float())
+        before = torch.where(previous.known, before, 0.0)
         return torch.cat([observation, before, (~previous.known).float()], -1)
 
     def forward(self, observation: Tensor, recurrent: Tensor | None = None) -> tuple[ActionDistribution, Tensor | None]:

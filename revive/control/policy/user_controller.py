@@ -125,7 +125,7 @@ class UserController(Controller):
         """As an actuator would take it: within its declared limits, and on its grid."""
         scale = self.simulator.scaling[name]
         for slot in scale.raw_slots:
-            low, high = slot.column.low, slot.column.high
+            low, high = (None, None) if slot.column.wraps else (slot.column.low, slot.column.high)
             limits = -np.inf if low is None else low, np.inf if high is None else high
             raw[:, slot.position] = raw[:, slot.position].clip(*limits)
         return scale.encode(scale.decode(scale.encode(raw)))

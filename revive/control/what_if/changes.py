@@ -116,6 +116,8 @@ def _value(text: str, value: float | None, slot: Slot, where: str) -> float:
     spacing = spacing_of(slot)
     if column.num and abs(nearest_on_grid(np.array(value), slot.low, slot.high, column.num) - value) > spacing / 100:
         raise ReviveError(f"{where}: it runs from {slot.low:g} to {slot.high:g} in steps of {spacing:g}, not {text}.")
+    if period := column.period:
+        return slot.low + (value - slot.low) % period
     if (column.low is not None and value < column.low) or (column.high is not None and value > column.high):
         raise ReviveError(f"{where}: {text} is beyond the column's declared limits, {slot.low:g} to {slot.high:g}.")
     return value

@@ -12,6 +12,7 @@ from revive.control.policy.parameters import only_parameters
 from revive.control.starts import history_rows, same_for_all
 from revive.control.uncertainty import logged_region
 from revive.dataset import Rows, Table, Values
+from revive.logs.allowed_values import around_mean
 from revive.logs.logs import Logs
 from revive.model import Simulator, pick_sample
 from revive.task import Column, Task
@@ -149,9 +150,11 @@ def _summary(samples: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarra
     """[rollouts, rows] to the mean, or the mode of allowed values, and the band. A category has no band."""
     summary = np.full((3, samples.shape[1]), np.nan)
     for row, cells in enumerate(samples.T):
-        if len(cells := cells[~np.isnan(cells)]):
+        if len(cells := around_mean(cells[~np.isnan(cells)], column)):
             seen, counts = np.unique(cells, return_counts=True)
             summary[0, row] = cells.mean() if column.kind == "continuous" else seen[counts.argmax()]
             if column.kind != "category":
                 summary[1:, row] = np.quantile(cells, BAND, method="nearest")
+    if column.low is not None and column.period:  # the mean goes into the range, and its band goes with it
+        summary -= (summary[0] - column.low) // column.period * column.period
     return summary[0], summary[1], summary[2]

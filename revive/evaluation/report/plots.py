@@ -15,7 +15,7 @@ from revive.evaluation.metrics_log import MetricsLog
 from revive.evaluation.replay import Replay
 from revive.evaluation.report.assessment import TRUSTED_ERROR
 from revive.evaluation.report.responses import Response
-from revive.evaluation.targets import Target, as_logged, in_raw_units
+from revive.evaluation.targets import Target, as_logged, in_raw_units, side_by_side
 from revive.logs.clock import row_text
 
 MOST_COLUMNS = 24
@@ -47,7 +47,7 @@ class Plots:
         rows = replay.windows(starts, self._steps)
         logged = as_logged(replay.simulator, replay.targets, rows.window)[0]
         best = in_raw_units(replay.simulator, replay.targets, replay.best(rows))
-        band = np.quantile(self._samples(starts, _BAND_SAMPLES), [0.05, 0.95], axis=2)
+        band = np.quantile(side_by_side(replay.targets, self._samples(starts, _BAND_SAMPLES)), [0.05, 0.95], axis=2)
         for column, target in self._shown:
             for window, start in enumerate(starts.tolist()):
                 inside = rows.window.valid[0, :, window].cpu().numpy()

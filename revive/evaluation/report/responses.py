@@ -9,7 +9,7 @@ from torch import Tensor
 from revive.dataset import Rows, Values
 from revive.evaluation.replay import Replay
 from revive.evaluation.support import Support
-from revive.evaluation.targets import MOST_ACTIONS, Target, action_columns, in_raw_units
+from revive.evaluation.targets import MOST_ACTIONS, Target, action_columns, differences, in_raw_units
 from revive.model import pick_point
 
 _PROBED_STARTS, _RUN_STARTS, _FEWEST_STARTS = 256, 16, 4
@@ -59,7 +59,10 @@ def _respond(
         given = {name: value[:, :, chosen].expand(-1, steps, -1, -1) for name, value in start.items()}
         return in_raw_units(simulator, replay.targets, simulator.rollout(state, given, steps, pick_point))
 
-    change = run(settings[1]) - run(settings[0])
+    change = differences(replay.targets, run(settings[1]), run(settings[0]))
+    for at, target in enumerate(replay.targets):
+        if period := target.slot.column.period:  # a response may grow beyond half a turn
+            change[..., at] = np.unwrap(change[..., at], period=period, axis=1)
     change = np.where([target.is_category for target in replay.targets], change != 0, change)
     return Response(action, phrase, len(supported) / rows.batch, enough, change.mean(2))
 
@@ -79,7 +82,7 @@ def _step(replay: Replay, action: Target, logged: Tensor) -> tuple[str, Tensor, 
         if slot.column.num:
             level = (slot.high - slot.low) / (slot.column.num - 1)
             rise = level * max(1, round(rise / level))
-        before[..., slot.position] = raw[..., slot.position].clip(values[0], values[-1] - rise)
+        before[..., slot.position] = slot.on_logged_arc(raw[..., slot.position]).clip(values[0], values[-1] - rise)
         after[..., slot.position] = before[..., slot.position] + rise
         phrase = f"up by {action.show(rise)}"
     return phrase, torch.from_numpy(scale.encode(before)).to(logged), torch.from_numpy(scale.encode(after)).to(logged)

@@ -120,5 +120,5 @@ def member_graphs(simulator: Simulator) -> list[UserGraph]:
 
 def describe_column(column: Column) -> dict[str, dict[str, Any]]:
     entry = {"min": column.low, "max": column.high, "num": column.num, "values": list(column.values) or None}
-    given = {key: value for key, value in entry.items() if value is not None}
+    given = {key: value for key, value in (entry | {"wraps": column.wraps or None}).items() if value is not None}
     return {column.name: {"type": column.kind, "fit": column.fit} | given}

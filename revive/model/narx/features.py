@@ -113,7 +113,7 @@ class Features(nn.Module):
         ends = torch.cat([torch.stack(logged_range(scale)) for scale in self._scales], -1).to(self.inverse_std.device)
         frame = (ends[:, None] - self.mean) * self.inverse_std
         if self.turns:
-            turns = frame.new_tensor([-LARGEST_TURN, LARGEST_TURN])[:, None, None]
+            turns = torch.tensor([-LARGEST_TURN, LARGEST_TURN]).to(frame.device)[:, None, None]
             frame = torch.cat([frame, turns.expand(len(frame), -1, -1, self.turns.width)], -1)
         return torch.cat([frame[..., : self.now], *[frame] * self.lags], -1)
 
