@@ -1,0 +1,75 @@
+"""Every kind of graph, backbone and policy search is captured on a real GPU, and learns what it learns eagerly."""
+
+import pytest
+import torch
+from data_plants import warnings_logged
+from plants import BACKBONES, PLAIN, PLANTS, Notes, train
+
+from revive.control.actions import choose_actions
+from revive.control.learner import PolicyJob, PolicyLearner
+from revive.control.reward import read_reward
+from revive.control.verdict import judge
+from revive.learn.adversarial import phase as adversarial_phase
+from revive.task.settings.control import ControlSettings
+from revive.task.settings.sources import read_settings
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+
+PAST_THE_CAPTURE = {"cloning.steps": 6, "free_run.steps": 10, "adversarial.rounds": 6, "selection.quick_every": 1}
+
+
+def assert_captured_like_eager(learn):
+    """`learn` takes the value of `run.accelerate`, and returns its notes."""
+    with warnings_logged() as warnings:
+        found = learn(True).lines
+    assert not warnings
+    assert not any(line["skipped"] for line in found)
+    expected = learn(False).lines
+    torch.testing.assert_close(*([line["members"] for line in run] for run in (found, expected)), rtol=1e-3, atol=1e-4)
+
+
+def trainer(plant, settings):
+    return lambda fast: train(plant.learner(PAST_THE_CAPTURE | settings | {"run.accelerate": fast}, device="cuda"))
+
+
+@pytest.fixture
+def float32(monkeypatch):
+    monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: False)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in PLANTS if kind != "numpy expert"])
+def test_every_kind_of_graph_is_captured(kind, float32):
+    generator = "svg" if kind == "hidden behind a transition function" else "ppo"  # PPO cannot reach that node
+    assert_captured_like_eager(trainer(PLANTS[kind], {"adversarial.generator": generator}))
+
+
+@pytest.mark.parametrize("backbone", BACKBONES)
+def test_every_backbone_is_captured_in_bfloat16(backbone):
+    shape = {"backbone": backbone, "normalization": "bn", "depth": 2}
+    with warnings_logged() as warnings:
+        lines = trainer(PLAIN, {"transition": shape, "adversarial.matcher": shape})(True).lines
+    assert not warnings
+    assert not any(line["skipped"] for line in lines)
+
+
+@pytest.mark.parametrize("kind", ["plain", "mixed columns", "done"])
+@pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
+def test_every_policy_search_is_captured(optimiser, kind):
+    learner = PLANTS[kind].learner(device="cuda")
+    simulator, logs = learner.simulator.requires_grad_(False), learner.context.training.table.logs
+    short = {
+        optimiser: {"steps": 6, "batch": 8, "horizon": 4},
+        "imitation.steps": 6,
+        "sac.updates": 2,
+        "verdict": {"horizon": 4, "rollouts": 8},
+    }
+
+    def search(fast):
+        settings = read_settings(ControlSettings(), short, {"run.accelerate": fast})
+        job = PolicyJob(choose_actions(simulator.task, ["u"]), False, logs, settings, 0)
+        policy = PolicyLearner(job, job.env(simulator, read_reward(lambda data: -data["next_x"].abs())), optimiser)
+        policy.learn(notes := Notes())
+        judge(policy.env, policy.model)
+        return notes
+
+    assert_captured_like_eager(search)
