@@ -69,10 +69,10 @@ class NodeTrainer(CloningStep):
 class Cloning(Phase):
     name = "cloning"
 
-    def __init__(self, simulator: Simulator, context: Context) -> None:
+    def __init__(self, simulator: Simulator, context: Context, groups: list[Group] | None = None) -> None:
         super().__init__()
         self.simulator, self.settings, self.steps = simulator, context.settings.cloning, context.settings.cloning.steps
-        groups = find_groups(simulator.task, simulator.observed)
+        groups = groups or find_groups(simulator.task, simulator.observed)
         self._trainers = [NodeTrainer(simulator, self._context_of(group, context), group) for group in groups]
         self.trainers = nn.ModuleList(self._trainers)
 

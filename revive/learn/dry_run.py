@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 import torch
-from loguru import logger
 
 from revive.errors import ReviveError
 from revive.learn.adversarial.generators import uses_ppo
@@ -20,7 +19,8 @@ _USE_TORCH = "Write it with torch, and add `-> torch.Tensor` to its `def` line."
 
 
 @torch.enable_grad()
-def dry_run(simulator: Simulator, context: Context) -> None:
+def dry_run(simulator: Simulator, context: Context) -> list[str]:
+    """Raises what is wrong, and returns warnings."""
     task, adversarial, rule = simulator.task, context.settings.adversarial, context.code.rule
     for name in context.code.losses:
         if name not in simulator.observed:
@@ -33,16 +33,17 @@ def dry_run(simulator: Simulator, context: Context) -> None:
         _try_loss(OneStepLoss(simulator, context, group))
     specs = matcher_specs(task, simulator.observed, adversarial, rule)
     context.validation_batch(1, 1, 0, rollout=True)
-    _try_rollout(simulator, context)
+    warnings = _try_rollout(simulator, context)
     if adversarial.rounds and adversarial.generator == "svg":
         for expert in _numpy_experts(simulator, task.nodes):
-            logger.warning(f"{expert} passes no gradient, so `svg` learns nothing through it. {_USE_TORCH}")
+            warnings.append(f"{expert} passes no gradient, so `svg` learns nothing through it. {_USE_TORCH}")
     if adversarial.rounds and adversarial.generator == "ppo":
         for name in _beyond_ppo(simulator, specs):
-            logger.warning(
+            warnings.append(
                 f"The matchers do not train {name!r}: it is hidden and feeds no sampled node, so `ppo` has no "
                 "likelihood ratio for it. It learns from the logs alone. To change that, set adversarial.generator=svg."
             )
+    return warnings
 
 
 def _beyond_ppo(simulator: Simulator, specs: Iterable[MatcherSpec]) -> list[str]:
@@ -77,7 +78,7 @@ def _numpy_experts(simulator: Simulator, names: Iterable[str]) -> list[str]:
     return [node.expert.where for node in nodes if isinstance(node, FunctionNode) and not node.expert.wants_torch]
 
 
-def _try_rollout(simulator: Simulator, context: Context) -> None:
+def _try_rollout(simulator: Simulator, context: Context) -> list[str]:
     adversarial, rule = context.settings.adversarial, context.code.rule
     rows = context.sampler(4, min(3, adversarial.horizon), simulator.past, rollout=True).draw()
     with torch.set_grad_enabled(adversarial.generator == "svg"):
@@ -85,14 +86,13 @@ def _try_rollout(simulator: Simulator, context: Context) -> None:
         simulator.raise_faults()
         reward = rule_reward(rule, simulated, member_graphs(simulator)) if rule else None
     if rule is None or reward is None:
-        return
+        return []
     if not reward.isfinite().all():
         raise ReviveError(
             f"{rule.where} gave NaN or infinity on its first rollout. Guard its divisions and logarithms."
         )
     if not adversarial.rounds:
-        logger.warning(f"{rule.where} has no effect, because adversarial.rounds is 0.")
-    elif adversarial.generator == "svg" and not reward.requires_grad:
-        logger.warning(
-            f"{rule.where} passes no gradient, so `svg` learns little from it. Use adversarial.generator=ppo."
-        )
+        return [f"{rule.where} has no effect, because adversarial.rounds is 0."]
+    if adversarial.generator == "svg" and not reward.requires_grad:
+        return [f"{rule.where} passes no gradient, so `svg` learns little from it. Use adversarial.generator=ppo."]
+    return []

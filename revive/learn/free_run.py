@@ -30,6 +30,7 @@ def fitted_groups(simulator: Simulator, context: Context) -> list[Group]:
         group
         for group in find_groups(task, simulator.observed)
         if (any(map(task.is_plant, group.logged)) or measured.issuperset(group.logged))
+        and any(simulator.networks[name].learns_mean for name in group.networks)
         and not context.code.losses.keys() & group.logged
     ]
 
@@ -47,13 +48,17 @@ def _dynamic_measurements(simulator: Simulator) -> set[str]:
 class FreeRunFitting(Phase):
     name = "free_run"
 
-    def __init__(self, simulator: Simulator, context: Context) -> None:
+    def __init__(self, simulator: Simulator, context: Context, only: tuple[Group, str] | None = None) -> None:
+        """`only` names one group to fit and the variable to score. All other logged nodes then come from the log."""
         super().__init__()
         self.simulator, self.workers, self.settings = simulator, context.workers, context.settings.free_run
-        settings, groups = self.settings, fitted_groups(simulator, context)
+        settings, groups = self.settings, [only[0]] if only else fitted_groups(simulator, context)
         self.feedback = simulator.structure.feedback if settings.feedback == "auto" else settings.feedback == "yes"
         self._lr = settings.feedback_lr if self.feedback else settings.lr
         self._scored, self._imposed = _scored_and_imposed(simulator, groups)
+        if only:
+            others = simulator.observed.difference(only[0].logged)
+            self._scored, self._imposed = [only[1]], [name for name in simulator.networks if name in others]
         self._losses = [OneStepLoss(simulator, context, group) for group in groups]
         self._one_step_batches = [(loss, loss.validation_batch()) for loss in self._losses]
         # Under feedback the transitions alone pass or fail the guards, so that adding a sensor changes neither.

@@ -1,10 +1,12 @@
 """One worker's part in a job: the simulator, its data on the device, and the phases."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import torch
+from loguru import logger
 
-from revive.dataset import Split
 from revive.learn.adversarial.phase import Adversarial
 from revive.learn.adversarial.precision import set_half_precision
 from revive.learn.cloning import Cloning
@@ -12,7 +14,7 @@ from revive.learn.context import Context
 from revive.learn.dry_run import dry_run
 from revive.learn.free_run import FreeRunFitting, fitted_groups
 from revive.learn.job import Job
-from revive.learn.structure.selection import select_structure
+from revive.learn.structure.selection import Comparison, select_structure
 from revive.model import ModelStructure, Simulator
 from revive.training import (
     Checkpoint,
@@ -34,26 +36,34 @@ class Learner:
         device: torch.device,
         structure: ModelStructure | None = None,
         workers: ProcessGroup | None = None,
+        tell: Callable[[str], None] = logger.trace,
     ):
-        """Without a structure, one is selected from the logs."""
+        """Without a structure, one is selected from the logs, and `tell` is given a line on each candidate."""
         workers, settings = workers or ProcessGroup(), job.settings
         self.seeds = seeds = Seeds(job.seed, device, workers.rank)
-        training, held_out = job.splits(device)
+        accelerate = choose_acceleration(settings.run, seeds, workers)
+        self.context = Context(seeds, workers, accelerate, settings, job.code, *job.splits(device))
+        self.comparisons: dict[str, Comparison] = {}
         if structure is None:
-            every_fold = Split.pair(training.table, job.folds, int(job.folds.max()) + 1)[1]
-            structure = select_structure(every_fold, job.scaling, settings, seeds.weights)
+            alone = replace(self.context, workers=ProcessGroup())
+            with seeds.borrowing_globals():
+                structure, self.comparisons = select_structure(job, alone, tell)
         seeds.reseed("simulator")
         self.simulator = Simulator(job.task, job.scaling, structure, settings, job.code.experts, seeds.weights)
         self.simulator.to(device)
-        accelerate = choose_acceleration(settings.run, seeds, workers)
-        self.context = Context(seeds, workers, accelerate, settings, job.code, training, held_out)
 
     @out_of_memory_explained()
-    def prepare(self) -> None:
-        """Gives the simulator its first weights, and tries the user's code on it."""
-        self.simulator.start(self.context.training)
+    def prepare(self, started: bool = False) -> None:
+        """Gives the simulator its first weights, unless it has been `started`, and tries the user's code on it."""
+        simulator, training = self.simulator, self.context.training
+        finish = {name: each.winner.finish for name, each in self.comparisons.items() if each.winner.finish}
+        if not started:
+            simulator.start(training, [name for name in simulator.networks if name not in finish])
+            for name in finish:
+                finish[name](simulator.networks[name], training)
         with self.seeds.borrowing_globals():
-            dry_run(self.simulator, self.context)
+            for warning in dry_run(simulator, self.context):
+                logger.warning(warning)
 
     @out_of_memory_explained()
     def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:

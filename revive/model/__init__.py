@@ -10,7 +10,16 @@ from revive.model.effects import NUDGE, Probe, failure_rates
 from revive.model.ensemble import Ensemble
 from revive.model.head import STD_FLOOR
 from revive.model.layers import BatchNorm, Linear
-from revive.model.nodes.base import LearnedNode, NodeSetup, NodeState, Residuals, resolve_shape
+from revive.model.nodes.base import (
+    KINDS,
+    Contest,
+    Finish,
+    LearnedNode,
+    NodeSetup,
+    NodeState,
+    NodeStructure,
+    resolve_shape,
+)
 from revive.model.nodes.computed import FunctionNode
 from revive.model.nodes.custom import NodeSpec
 from revive.model.prediction import Prediction

@@ -43,6 +43,14 @@ class NoiseStructure(Section):
     calibrates_from_mean: bool = False
     """Runs begun by versions up to 0.2.0 measured a mixture's errors from its mode, and resume in that way."""
 
+    def describe(self) -> list[str]:
+        phrases = {
+            f"mixture of {self.components}": self.components > 1,
+            "point masses": self.point_masses,
+            "saturation": self.limits,
+        }
+        return [phrase for phrase, applies in phrases.items() if applies]
+
     def without_ends(self, wrapping: int) -> "NoiseStructure":
         """Without limits and point masses in the last columns, which wrap and so have no ends."""
         if not wrapping:
@@ -100,12 +108,13 @@ class Head(nn.Module):
         """[..., width] to [..., columns], where the first cell of a one-hot stands for all of it."""
         return cells[..., self.columns] if self.categories else cells
 
-    def forward(self, outputs: Tensor, mean: Tensor, residual_std: Tensor) -> "HeadPrediction":
-        """The outputs shift `mean` and set the std, both in units of `residual_std`."""
+    def forward(self, outputs: Tensor, mean: Tensor, residual_std: Tensor, shifted: bool = True) -> "HeadPrediction":
+        """The outputs set the std and, if `shifted`, move `mean`, both in units of `residual_std`."""
         logits, shift, raw_std, shape = outputs.split(self.sizes, -1)
         if self.discrete:
             residual_std = torch.maximum(residual_std, self.least_residual_std)
-        return HeadPrediction(self, logits, torch.addcmul(mean, shift, residual_std), residual_std, raw_std, shape)
+        loc = torch.addcmul(mean, shift, residual_std) if shifted else mean
+        return HeadPrediction(self, logits, loc, residual_std, raw_std, shape)
 
 
 @dataclass(frozen=True)

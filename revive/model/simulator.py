@@ -114,21 +114,23 @@ class Simulator(nn.Module):
         return tuple(name for name, node in self.networks.items() if name in self.observed and node.has_likelihood)
 
     @torch.no_grad()
-    def start(self, training: Split) -> None:
-        """Lets each node set its statistics and first weights from the data."""
+    def start(self, training: Split, names: Collection[str] | None = None) -> None:
+        """Lets each node, or each of these, set its statistics and first weights from the data."""
         sample = training.statistics_sample()
-        for node in self.networks.values():
-            node.start(training, sample)
+        for name in self.networks if names is None else names:
+            self.networks[name].start(training, sample)
+
+    def replace_node(self, node: LearnedNode) -> None:
+        """For trying a candidate. `structure` still describes the node that it replaces."""
+        self.nodes[node.name] = self.networks[node.name] = node
+        self.node_modules = NamedModules(self.nodes)
 
     def begin(self, rows: Rows) -> State:
         """The state at a window's first row, given the rows before it."""
         rows = self.fill(rows.map(lambda tensor: tensor[:, : rows.past + 1]), self.hidden)
-        history, first = rows.history, rows.window
-        return State(
-            {name: self.frames.first_value(name, first) for name in self.task.states},
-            {name: node.initial_state(history) for name, node in self.networks.items()},
-            self.frames.initial_state(first),
-        )
+        nodes = {name: node.initial_state(rows.history) for name, node in self.networks.items()}
+        values = {name: self._first_value(name, rows, nodes) for name in self.task.states}
+        return State(values, nodes, self.frames.initial_state(rows.window))
 
     def step(self, state: State, given: Values, pick: Pick, acting: Acting | None = None) -> tuple[Values, State]:
         """Every variable of one step, and the next state. `given` holds the externals and any imposed nodes."""
@@ -209,6 +211,16 @@ class Simulator(nn.Module):
         for node in self.nodes.values():
             if isinstance(node, FunctionNode):
                 node.raise_faults()
+
+    def _first_value(self, name: str, rows: Rows, nodes: dict[str, NodeState]) -> Tensor:
+        """A blank cell takes its transition's estimate, or else its last known value."""
+        first, transition = rows.window, self.networks.get(f"next_{name}")
+        if name in self.task.stacks:
+            return self.frames.first_value(name, first)
+        expected = transition.expected_state(nodes[transition.name]) if transition else None
+        if expected is None:
+            return rows.held(name)[:, rows.past :]
+        return torch.where(first.known[name], first.values[name], expected)
 
     def _clamp(self, name: str, value: Tensor) -> Tensor:
         return self.clamps[name](value) if name in self.clamps else value

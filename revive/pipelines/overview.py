@@ -33,7 +33,7 @@ def describe(simulator: Simulator, name: str) -> str:
         return role if name in task.states else f"{role}: given at every step"
     node = task.nodes[name]
     if node.kind == "network":
-        form, *choices = simulator.networks[name].describe()
+        form, *choices = *simulator.networks[name].describe(), *simulator.networks[name].describe_noise()
         loss = node.options.loss_type if name in simulator.likelihood_nodes else "its own loss"
         loss = loss if name in simulator.observed else "hidden: no data"
         how = ", ".join([form, loss, *choices, *(["frozen"] if node.options.frozen else [])])

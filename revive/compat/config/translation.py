@@ -75,7 +75,9 @@ class Translation(Generic[S]):
 
 def for_training(choices: Choices, rows: int, has_gaps: bool) -> Translation[Settings]:
     # Scripts call a node on unrelated rows, and never reset it. So it remembers only if its backbone says so.
-    base = read_settings(Settings(), {"model.memory": "none", "data.strict": not has_gaps})
+    base = read_settings(
+        Settings(), {"model.memory": "none", "model.candidates": "network", "data.strict": not has_gaps}
+    )
     return Translation(base, choices, "train", rows)
 
 

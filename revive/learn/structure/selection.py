@@ -1,28 +1,63 @@
-"""Resolves a simulator's structure from the logs. Each kind of node selects its own."""
+"""Resolves a simulator's structure from the logs."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
-from torch import Generator
 
-from revive.dataset import Scale, Split
-from revive.learn.structure.feedback import has_controller, inputs_react
-from revive.model import ModelStructure, NodeSetup, kind_of
-from revive.task import Settings
+from revive.dataset import Split
+from revive.learn.context import Context
+from revive.learn.dry_run import dry_run
+from revive.learn.job import Job
+from revive.learn.structure.contest import Candidate, NodeContest
+from revive.learn.structure.feedback import has_feedback
+from revive.model import KINDS, ModelStructure, NodeSetup, Simulator, kind_of
+
+_ENOUGH_CELLS = 2400  # held-out values of each column; once that many are judged, no further member takes part
+
+
+@dataclass(frozen=True)
+class Comparison:
+    candidates: list[Candidate]
+    winner: Candidate
+    horizon: int
 
 
 @torch.no_grad()
 def select_structure(
-    folds: Split, scaling: Mapping[str, Scale], settings: Settings, generator: Generator
-) -> ModelStructure:
-    """`folds` has one member for each fold, which holds that fold's rows."""
-    task, observed = folds.table.task, folds.table.observed
-    nodes, feedback = {}, has_controller(task)
-    for name in task.networks:
-        setup = NodeSetup(task, name, scaling, settings, observed)
-        nodes[name], residuals = kind_of(setup.node).select_structure(setup, folds, generator)
-        if residuals is None:
-            feedback = feedback or task.is_plant(name) or name not in observed  # it cannot be ruled out
-        elif task.is_plant(name) or name in task.measurements:
-            feedback = feedback or inputs_react(folds, residuals)
-    return ModelStructure(observed=tuple(sorted(observed)), nodes=nodes, feedback=feedback, fits_measurements=True)
+    job: Job, context: Context, tell: Callable[[str], None]
+) -> tuple[ModelStructure, dict[str, Comparison]]:
+    """`tell` is given a line on each candidate."""
+    table, task, settings = context.training.table, job.task, job.settings
+    folds = Split.pair(table, job.folds, int(job.folds.max()) + 1)[1]
+    setups = {name: NodeSetup(task, name, job.scaling, settings, table.observed) for name in task.networks}
+    nodes = {
+        name: kind_of(each.node).select_structure(each, folds, context.seeds.weights) for name, each in setups.items()
+    }
+    observed = tuple(sorted(table.observed))
+    structure = ModelStructure(observed=observed, nodes=nodes, feedback=has_feedback(table), fits_measurements=True)
+    judging = _with_fewer_members(job, context)
+    host = Simulator(task, job.scaling, structure, judging.settings, job.code.experts, context.seeds.weights)
+    host.to(context.device).start(judging.training)
+    dry_run(host, judging)  # a mistake in the user's code should show now, and not after the contests
+    comparisons = {}
+    for name in [
+        name for name in task.trained if name in observed and not kind_of(task.nodes[name]).claims(task.nodes[name])
+    ]:
+        contest = NodeContest(name, host, judging, folds, tell)
+        for kind in KINDS.values():
+            kind.propose(contest)
+        comparisons[name] = Comparison(contest.candidates, contest.winner, contest.horizon)
+    winners = {name: comparison.winner.structure for name, comparison in comparisons.items()}
+    return structure.model_copy(update={"nodes": nodes | winners}), comparisons
+
+
+def _with_fewer_members(job: Job, context: Context) -> Context:
+    """On long logs one member's fold is test enough."""
+    logged = [job.logs.values[name] for name in job.task.networks if name in job.logs.values]
+    cells = [np.hstack([np.isfinite(each[fold]).sum(0) for each in logged] or [0]) for fold in context.held_out.allowed]
+    members = min(context.held_out.members, 1 + int((np.cumsum(cells, 0).min(1) < _ENOUGH_CELLS).sum()))
+    settings = job.settings.model_copy(update={"model": job.settings.model.model_copy(update={"members": members})})
+    training, held_out = Split.pair(context.training.table, job.folds, members)
+    return replace(context, settings=settings, training=training, held_out=held_out)

@@ -31,7 +31,7 @@ def fit_narx(
             narx.weights[:, depth] = narx.weights[:, depth - 1]
             narx.residual_std[:, depth] = narx.residual_std[:, depth - 1]
     # Where no row has all of the node's columns nothing was fitted, and the size of the target stands in.
-    target = features.change(_with_hidden_zero(sample, setup), targets).float()
+    target = features.change(with_hidden_zero(sample, setup), targets).float()
     std = torch.where(narx.residual_std.isnan(), target.square().mean((1, 2)).sqrt()[:, None], narx.residual_std)
     # A member whose rows hold none of a column's rare jumps would otherwise call them impossible.
     narx.residual_std.copy_(torch.maximum(std, std.amax(0) / 10))
@@ -96,7 +96,7 @@ def _grams_by_depth(narx: PolynomialNARX, features: Features, setup: NodeSetup, 
     starts = training.evenly_spaced(max(STATISTICS_ROWS, int(_GRAM_WORK / size**2)), 1, rollout=False)
     cells = members * (size + depths * training.table.cells.shape[1])
     for chunk in starts.split(max(1, _CHUNK_CELLS // cells), 1):
-        rows = _with_hidden_zero(training.windows(chunk, 1, features.lags), setup)
+        rows = with_hidden_zero(training.windows(chunk, 1, features.lags), setup)
         (lagged, depth), window = lagged_features(features, rows), rows.window
         target = features.change(rows, targets)
         design = torch.cat([narx.terms(lagged), torch.ones_like(target[..., :1]), target], -1)
@@ -108,7 +108,7 @@ def _grams_by_depth(narx: PolynomialNARX, features: Features, setup: NodeSetup, 
     return grams.flip(1).cumsum(1).flip(1)
 
 
-def _with_hidden_zero(rows: Rows, setup: NodeSetup) -> Rows:
+def with_hidden_zero(rows: Rows, setup: NodeSetup) -> Rows:
     """Hidden inputs as zeros, so that they get no weight."""
     hidden = [name for name in setup.node.inputs if name not in setup.observed]
     known = {name: rows.valid[..., None].expand(-1, -1, -1, setup.scaling[name].width) for name in hidden}

@@ -1,7 +1,7 @@
 """The interface of a learned node. A new kind is one file in this folder with one subclass of `LearnedNode`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,6 +9,7 @@ from torch import Generator, Tensor, nn
 
 from revive.dataset import Rows, Scale, Split, Values
 from revive.model.counters import build_embedding
+from revive.model.head import NoiseStructure
 from revive.model.prediction import Prediction
 from revive.task import Expert, NetworkShape, Node, Section, Settings, Task
 
@@ -23,6 +24,8 @@ MaskedMean = Callable[[Tensor, Tensor], Tensor]
 
 KINDS: dict[str, type["LearnedNode"]] = {}
 DEEP = {"depth": 3, "activation": "swish"}
+# One layer of ReLUs carries a trend on into conditions that short logs lack. Deep, smooth networks bend there.
+SHALLOW = {"depth": 1, "activation": "relu"}
 
 
 class NodeStructure(Section):
@@ -33,9 +36,8 @@ class NodeStructure(Section):
 
 
 class Residuals(NamedTuple):
-    """A quick fit's one-step errors on held-out rows, from which feedback is detected."""
+    """A quick fit's one-step errors on held-out rows, from which the form of the noise is chosen."""
 
-    starts: Tensor  # [M, N]
     regressors: Tensor  # [M, N, terms]
     usable: Tensor  # [M, N]
     errors: Tensor  # [M, N, W]
@@ -65,6 +67,49 @@ def resolve_shape(task: Task, name: str, settings: Settings, defaults: Mapping[s
     return NetworkShape(**{**defaults, **shape.model_dump(exclude_none=True), **task.nodes[name].options.shape})
 
 
+Finish = Callable[[Any, Split], None]
+"""Starts a node of the winning structure, with all its members, from what the contest has fitted."""
+
+
+class Contest(ABC):
+    """Where the kinds of node enter their candidates for one node. Each gets a score: the log of a held-out error."""
+
+    setup: NodeSetup
+    """With only the members that take part."""
+    training: Split
+    folds: Split
+    """One member for each fold, which holds that fold's rows."""
+    generator: Generator
+    horizon: int
+    """The steps of a held-out run."""
+    feedback: bool
+    allows_fixed_mean: bool
+    """Whether a candidate may win whose mean no later phase can move."""
+    noise: NoiseStructure = NoiseStructure()
+    """The form of noise that the first kind has found, for the others to share."""
+
+    @property
+    @abstractmethod
+    def solved(self) -> bool:
+        """Whether some candidate is exact."""
+
+    @abstractmethod
+    def enter(self, node: "LearnedNode", weights: int, plain: bool = False, finish: Finish | None = None) -> float:
+        """A fitted candidate. Fewer `weights` are simpler, and the winner is never worse than a `plain` one."""
+
+    @abstractmethod
+    def enter_trained(self, structure: NodeStructure) -> float:
+        """A candidate that first gets a short training."""
+
+    @abstractmethod
+    def accept(self, structure: NodeStructure) -> None:
+        """The only candidate, which needs no test."""
+
+    @abstractmethod
+    def preferred(self, structures: Sequence[NodeStructure]) -> NodeStructure:
+        """The one that would win among these, which have all been entered."""
+
+
 class LearnedNode(nn.Module, ABC):
     """Every parameter and persistent buffer has a leading member axis, and a key declared with `@stores`."""
 
@@ -73,6 +118,8 @@ class LearnedNode(nn.Module, ABC):
     structure_type: ClassVar[type[NodeStructure]] = NodeStructure
     has_likelihood: ClassVar[bool] = False
     """Whether its predictions have a `distribution`."""
+    learns_mean = True
+    """False if `start` fixes its mean, so that the phases train only its noise."""
     past = 0
     """The rows of history that it reads."""
     recurrent = False
@@ -97,17 +144,23 @@ class LearnedNode(nn.Module, ABC):
         return False
 
     @classmethod
-    def select_structure(
-        cls, setup: NodeSetup, folds: Split, generator: Generator
-    ) -> tuple[NodeStructure, Residuals | None]:
-        """`folds` has one member for each fold. Without residuals, a transition is assumed to be under feedback."""
-        return NodeStructure(kind=cls.kind, shape=resolve_shape(setup.task, setup.name, setup.settings)), None
+    def select_structure(cls, setup: NodeSetup, folds: Split, generator: Generator) -> NodeStructure:
+        """For a node that it claims. `folds` has one member for each fold, which holds that fold's rows."""
+        return NodeStructure(kind=cls.kind, shape=resolve_shape(setup.task, setup.name, setup.settings))
+
+    @classmethod
+    def propose(cls, contest: Contest) -> None:
+        """Enters candidates for a logged node that no kind claims."""
 
     def start(self, training: Split, sample: Rows) -> None:
         """Sets statistics and first weights from the data, before any gradient step. `sample` is part of `training`."""
 
     def initial_state(self, history: Rows) -> NodeState:
         """The state after these rows. There may be none, and any may be unknown."""
+        return None
+
+    def expected_state(self, state: NodeState) -> Tensor | None:
+        """A transition's own estimate of its state variable, for the cells that a rollout's first row lacks."""
         return None
 
     @abstractmethod
@@ -135,6 +188,9 @@ class LearnedNode(nn.Module, ABC):
     def describe(self) -> list[str]:
         """Phrases for the overview that `train` prints."""
         return [self.kind]
+
+    def describe_noise(self) -> list[str]:
+        return []
 
     def assumptions(self) -> list[str]:
         """Sentences on what was inferred from the logs and may be wrong, which `train` prints."""

@@ -10,12 +10,12 @@ from revive.logs.findings import counted
 from revive.model.backbones import build_backbone
 from revive.model.head import Head, HeadPrediction
 from revive.model.layers import Linear
+from revive.model.narx.candidates import NetworkStructure, declared_structure, propose_networks
 from revive.model.narx.features import Features, Lagged
 from revive.model.narx.least_squares import fit_narx
 from revive.model.narx.noise import describe_limits
 from revive.model.narx.polynomial import PolynomialNARX, Terms
-from revive.model.narx.selection import NetworkStructure, select_network_structure
-from revive.model.nodes.base import NodeSetup, Residuals
+from revive.model.nodes.base import Contest, NodeSetup
 from revive.model.nodes.parametric import ParametricNode
 from revive.model.stored_keys import stores
 from revive.task import NetworkShape
@@ -55,14 +55,17 @@ class NetworkNode(ParametricNode):
         self.skip = Linear(members, tokens.width, self.head.outputs, generator, zero=True, bias=False)
         unbounded = torch.tensor([-_UNBOUNDED, _UNBOUNDED])[:, None, None].repeat(members, 1, 1, tokens.width)
         self.register_buffer("input_bounds", unbounded if structure.input_clipping else None)
+        self.learns_mean = structure.learns_mean
         self.recurrent = self.latent_cell is not None or self.backbone.recurrent
         self.past = max(lags, setup.settings.model.history if self.recurrent else 0)
 
     @classmethod
-    def select_structure(
-        cls, setup: NodeSetup, folds: Split, generator: Generator
-    ) -> tuple[NetworkStructure, Residuals | None]:
-        return select_network_structure(setup, folds, generator)
+    def select_structure(cls, setup: NodeSetup, folds: Split, generator: Generator) -> NetworkStructure:
+        return declared_structure(setup)
+
+    @classmethod
+    def propose(cls, contest: Contest) -> None:
+        propose_networks(contest, cls)
 
     def start(self, training: Split, sample: Rows) -> None:
         self.features.fit(sample)
@@ -95,18 +98,18 @@ class NetworkNode(ParametricNode):
         return self._predict(window.values, state, window.complete(self.inputs))[0]
 
     def describe(self) -> list[str]:
-        structure, shape, noise = self.structure, self.structure.shape, self.structure.noise
+        structure, shape = self.structure, self.structure.shape
         phrases = {
-            f"{shape.backbone} {shape.depth}x{shape.width}": True,
+            f"{shape.backbone} {shape.depth}x{shape.width}" if self.learns_mean else "least squares": True,
             counted(structure.lags, "lag"): structure.lags,
             f"latent state of {structure.latent}": structure.latent,
             "no memory": not (structure.lags or self.recurrent),
             f"products up to degree {structure.degree}": structure.degree > 1,
-            f"mixture of {noise.components}": noise.components > 1,
-            "point masses": noise.point_masses,
-            "saturation": noise.limits,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
+
+    def describe_noise(self) -> list[str]:
+        return self.structure.noise.describe()
 
     def assumptions(self) -> list[str]:
         return describe_limits(self.setup, self.structure.noise.limits)
@@ -139,5 +142,5 @@ class NetworkNode(ParametricNode):
         mean, residual_std = self.narx(features, lagged)
         if self.features.has_baseline:
             mean = mean + self.features.baseline(values, self.head.numeric)
-        prediction = self.head(outputs + self.skip(inputs), mean, residual_std)
+        prediction = self.head(outputs + self.skip(inputs), mean, residual_std, self.learns_mean)
         return prediction, NetworkState(lagged, latent, recurrent, state.steps)

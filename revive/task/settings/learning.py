@@ -23,16 +23,20 @@ class ModelSettings(Section):
     members: int = Field(default=4, ge=1, le=32)
     """The size of the ensemble. Each member is validated on its own fold of the rows, and learns on the others. A
     single member gives no estimate of the model's uncertainty."""
+    candidates: Literal["all", "network"] = "all"
+    """What competes for a transition or a measurement. `network` leaves out plain least squares and latent states."""
+    latent_effort: float = Field(default=1.0, ge=0, le=100)
+    """Scales the work of the search for a node's latent state. 1 allows a few CPU minutes, and 0 is no search."""
     linear_start: bool = True
     """Fit a NARX model to each node by least squares first, so that its network learns only what that leaves."""
     most_degree: int = Field(default=3, ge=1, le=3)
-    """The NARX model includes products of inputs up to this degree, if they halve its held-out error."""
+    """The NARX model includes products of inputs up to this degree, if they help its held-out runs."""
     memory: Literal["auto", "none"] = "auto"
-    """Whether cross-validation chooses each node's lags. A node's `memory` in the task file overrules this."""
-    most_lags: int = Field(default=16, ge=1, le=256)
+    """Whether lags and latent states are among the candidates. A node's `memory` in the task file overrules this."""
+    most_lags: int = Field(default=32, ge=1, le=256)
     """The most lags that `auto` may give a node."""
     history: int = Field(default=32, ge=0, le=4096)
-    """Earlier rows that a recurrent node reads before a training window."""
+    """Earlier rows that a recurrent node or a latent state reads before a training window."""
     forget: float = Field(default=0.2, ge=0, le=1)
     """The share of training windows whose history is cut short, so that nodes also learn to do without."""
     mixture: int = Field(default=3, ge=1, le=16)
@@ -53,9 +57,9 @@ class ModelSettings(Section):
 
 class TransitionSettings(NetworkShape):
     depth: int | None = Field(default=None, ge=1, le=64)  # type: ignore[assignment]
-    """Hidden layers, residual or attention blocks, or recurrent layers. By default 3, or 1 on under 2,000 rows."""
+    """Hidden layers, residual or attention blocks, or recurrent layers. By default held-out runs choose 3 or 1."""
     activation: ActivationName | None = None  # type: ignore[assignment]
-    """The hidden layers' activation. By default `swish`, or `relu` on under 2,000 rows."""
+    """The hidden layers' activation. By default `swish` for the deep candidate, and `relu` for the shallow one."""
 
 
 class CloningSettings(Section):

@@ -1,0 +1,128 @@
+"""The contest between one node's candidates. Of those within a standard error of the best, the simplest wins."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from math import log
+
+import torch
+
+from revive.dataset import Split
+from revive.learn.cloning import Cloning
+from revive.learn.context import Context
+from revive.learn.free_run import FreeRunFitting, fitted_groups
+from revive.learn.groups import find_groups
+from revive.learn.structure.simulation_test import Errors, SimulationTest
+from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
+from revive.training import Phase
+
+_LEAST_MARGIN = 0.01  # of the log error; a smaller gain is not worth a larger model, however certain it is
+_TRIAL_SHARE = 5  # a network's trial takes this part of the steps of cloning and of free-run fitting
+
+
+@dataclass(frozen=True)
+class Candidate:
+    structure: NodeStructure
+    description: str
+    weights: int
+    errors: Errors
+    eligible: bool = True
+    plain: bool = False
+    """Plain ARX, than which the winner may not be worse."""
+    finish: Finish | None = None
+
+
+def simplest_within_one_standard_error(candidates: Sequence[Candidate]) -> Candidate:
+    """The rule of Breiman et al. 1984, with the standard error of each difference from the best."""
+    best = min(candidates, key=lambda each: each.errors.score).errors
+    bar = min((each.errors.score for each in candidates if each.plain), default=torch.inf) + _LEAST_MARGIN
+
+    def is_near(errors: Errors) -> bool:
+        return errors.score <= min(bar, best.score + max(_LEAST_MARGIN, errors.standard_error(best)))
+
+    return min(
+        (each for each in candidates if is_near(each.errors)), key=lambda each: (each.weights, each.errors.score)
+    )
+
+
+class NodeContest(Contest):
+    def __init__(self, name: str, host: Simulator, context: Context, folds: Split, tell: Callable[[str], None]) -> None:
+        """`host` has as many members as take part, and `context` their rows. Each candidate takes its node's place."""
+        self._host, self._context, self._tell = host, context, tell
+        self.test = SimulationTest(name, context.held_out, host.scaling, context.settings)
+        self.setup, self.training, self.folds = host.networks[name].setup, context.training, folds
+        self.generator, self.horizon, self.feedback = context.seeds.weights, self.test.horizon, host.structure.feedback
+        self._group = next(group for group in find_groups(host.task, host.observed) if name in group.logged)
+        self.allows_fixed_mean = _may_have_fixed_mean(name, host, context) and not self._group.hidden
+        self.candidates: list[Candidate] = []
+
+    @property
+    def solved(self) -> bool:
+        return any(each.eligible and each.errors.score < log(1.5 * STD_FLOOR) for each in self.candidates)
+
+    @property
+    def winner(self) -> Candidate:
+        return simplest_within_one_standard_error([each for each in self.candidates if each.eligible])
+
+    def enter(self, node: LearnedNode, weights: int, plain: bool = False, finish: Finish | None = None) -> float:
+        self._host.replace_node(node.to(self._context.device))
+        return self._test(node, self._host, weights, plain, finish)
+
+    def enter_trained(self, structure: NodeStructure) -> float:
+        host, context, name = self._host, self._trial_context(), self.setup.name
+        nodes = host.structure.nodes | {name: structure}
+        whole = host.structure.model_copy(update={"nodes": nodes})
+        simulator = Simulator(host.task, host.scaling, whole, context.settings, context.code.experts, self.generator)
+        simulator.to(context.device).start(context.training, self._group.networks)
+        with torch.enable_grad():
+            _run(Cloning(simulator, context, [self._group]))
+            if self._group in fitted_groups(simulator, context):
+                _run(FreeRunFitting(simulator, context, only=(self._group, self.test.scored)))
+        node = simulator.networks[name]
+        return self._test(node, simulator, sum(each[0].numel() for each in node.parameters()), False, None)
+
+    def accept(self, structure: NodeStructure) -> None:
+        self.candidates.append(Candidate(structure, "", 0, Errors(*[torch.zeros(0, 0, 0).numpy()] * 2)))
+
+    def preferred(self, structures: Sequence[NodeStructure]) -> NodeStructure:
+        return simplest_within_one_standard_error(
+            [each for each in self.candidates if each.structure in structures]
+        ).structure
+
+    def _test(self, node: LearnedNode, simulator: Simulator, weights: int, plain: bool, finish: Finish | None) -> float:
+        description, eligible = ", ".join(node.describe()), node.learns_mean or self.allows_fixed_mean
+        errors = self.test(simulator)
+        self.candidates.append(Candidate(node.structure, description, weights, errors, eligible, plain, finish))
+        self._tell(f"{node.name}: {description}: {errors.score:.3f}")
+        return errors.score
+
+    def _trial_context(self) -> Context:
+        context, settings = self._context, self._context.settings
+        shorter = {
+            name: section.model_copy(update={"steps": section.steps // _TRIAL_SHARE})
+            for name, section in (("cloning", settings.cloning), ("free_run", settings.free_run))
+        }
+        return replace(context, settings=settings.model_copy(update=shorter))
+
+
+def _may_have_fixed_mean(name: str, simulator: Simulator, context: Context) -> bool:
+    """Not if the user has said how the node should learn, since that acts through its network."""
+    task, settings = simulator.task, context.settings
+    options, affected = task.nodes[name].options, [effect.node for effect in task.effects]
+    shaped = options.shape or options.loss_type != "nll" or (options.memory and options.memory.latent)
+    steered = context.code.rule or name in {*affected, *task.upstream(affected)}
+    backbone = simulator.structure.nodes[name].shape.backbone
+    asked = settings.model.candidates == "network" or not settings.model.linear_start or backbone != "mlp"
+    numbers = all(column.kind == "continuous" for column in task.columns[name])
+    return numbers and (task.is_plant(name) or name in task.measurements) and not (shaped or steered or asked)
+
+
+def _run(phase: Phase) -> None:
+    """As the loop does, but with no record and no checkpoint."""
+    if not phase.steps:
+        return
+    phase.validate(0, last=False)
+    for step in range(1, phase.steps + 1):
+        phase.advance(step)
+        if step == phase.steps or phase.validates(step):
+            phase.validate(step, step == phase.steps)
+    phase.finish()

@@ -1,0 +1,114 @@
+"""The candidates that are built on a NARX model: by least squares alone, and with a shallow or a deep network."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from torch import Generator
+
+from revive.model.head import NoiseStructure
+from revive.model.narx.cross_validation import CrossValidation
+from revive.model.narx.noise import select_noise
+from revive.model.narx.polynomial import Terms
+from revive.model.nodes.base import DEEP, SHALLOW, Contest, LearnedNode, NodeSetup, NodeStructure, resolve_shape
+from revive.task import Memory
+
+
+class NetworkStructure(NodeStructure):
+    input_clipping: bool
+    """Whether the network sees its state clipped to the logged range."""
+    lags: int
+    latent: int
+    """The width of a learned recurrent state."""
+    degree: int = 1
+    product_lags: int = 0
+    ridge: float = 1e-8
+    """The penalty on the NARX weights, for each row."""
+    noise: NoiseStructure = NoiseStructure()
+    learns_mean: bool = True
+    """If false, the mean is the NARX model's, and the network gives only the noise."""
+
+
+def declared_structure(setup: NodeSetup, size: Mapping[str, Any] = DEEP) -> NetworkStructure:
+    """What the task file and the settings ask for. `size` fills in the network's shape."""
+    memory = setup.node.options.memory or Memory()
+    shape = resolve_shape(setup.task, setup.name, setup.settings, size)
+    clipping = setup.settings.model.input_clipping and _reads_its_state(setup) and size is DEEP
+    return NetworkStructure(
+        kind="network", shape=shape, input_clipping=clipping, lags=memory.lags, latent=memory.latent
+    )
+
+
+def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStructure, Generator], LearnedNode]) -> None:
+    candidates = _Candidates(contest, build)
+    orders = candidates.enter_least_squares()
+    if contest.solved:
+        return
+    deep = [candidates.structure(order, DEEP) for order in orders]
+    if (
+        len(deep) == 1
+        and not contest.allows_fixed_mean
+        and deep[0].shape == candidates.structure(orders[0], SHALLOW).shape
+    ):
+        contest.accept(deep[0])
+        return
+    for structure in deep:
+        contest.enter_trained(structure)
+    order = orders[deep.index(contest.preferred(deep))]
+    if (shallow := candidates.structure(order, SHALLOW)).shape != deep[0].shape:
+        contest.enter_trained(shallow)
+
+
+class _Candidates:
+    def __init__(
+        self, contest: Contest, build: Callable[[NodeSetup, NetworkStructure, Generator], LearnedNode]
+    ) -> None:
+        self.contest, self.setup, self.build = contest, contest.setup, build
+        self.fits = CrossValidation(contest.setup, contest.folds, contest.generator)
+        memory = self.setup.node.options.memory
+        self.lags = [memory.lags] if memory else self.fits.lags
+        self.sample = contest.training.statistics_sample()
+        self._noises: dict[Terms, NoiseStructure] = {}
+        contest.noise = self._noise(Terms(self.lags[-1]))
+
+    def enter_least_squares(self) -> list[Terms]:
+        """Returns the terms to try under a network: the best without lags, and the best with."""
+        scores = {lags: self._enter(Terms(lags)) for lags in self.lags}
+        lagged = [min(self.lags[1:], key=scores.__getitem__)] if len(self.lags) > 1 else []
+        return [self._with_products(lags) for lags in (self.lags[0], *lagged)]
+
+    def structure(self, order: Terms, size: Mapping[str, Any]) -> NetworkStructure:
+        found = order._asdict() | {"ridge": self._ridge(order), "noise": self._noise(order)}
+        return declared_structure(self.setup, size).model_copy(update=found)
+
+    def _with_products(self, lags: int) -> Terms:
+        order = self.fits.best_products(lags) if self.setup.settings.model.linear_start else Terms(lags)
+        if order.degree == 1 or self.contest.solved:
+            return Terms(lags)
+        self._enter(order)
+        linear, products = self._least_squares(Terms(lags)), self._least_squares(order)
+        return order if self.contest.preferred([linear, products]) == products else Terms(lags)
+
+    def _enter(self, order: Terms) -> float:
+        node = self.build(self.setup, self._least_squares(order), self.contest.generator)
+        node.to(self.contest.training.table.device).start(self.contest.training, self.sample)
+        weights = (len(self.fits.terms(order)) + 1) * self.fits.width
+        return self.contest.enter(node, weights, plain=order.degree == 1)
+
+    def _least_squares(self, order: Terms) -> NetworkStructure:
+        # A point mass's probability is the network's to learn, and would move the mean.
+        noise = self._noise(order).model_copy(update={"point_masses": ()})
+        return self.structure(order, SHALLOW).model_copy(update={"learns_mean": False, "noise": noise})
+
+    def _ridge(self, order: Terms) -> float:
+        return self.fits.errors(self.fits.terms(order))[1]
+
+    def _noise(self, order: Terms) -> NoiseStructure:
+        if order not in self._noises:
+            setup, residuals = self.setup, self.fits.residuals(order, self._ridge(order))
+            noise = select_noise(setup, self.fits.rows.window, residuals, may_saturate=_reads_its_state(setup))
+            self._noises[order] = noise.without_ends(setup.scaling[setup.name].wrapping)
+        return self._noises[order]
+
+
+def _reads_its_state(setup: NodeSetup) -> bool:
+    return setup.name in setup.observed and setup.task.base(setup.name) in setup.node.inputs

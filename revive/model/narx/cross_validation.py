@@ -1,0 +1,113 @@
+"""One-step cross-validation of NARX models. It settles what free runs need not: the ridge, and which products.
+
+Every model is a ridge regression on a subset of one set of terms, so all are solved from one Gram matrix a fold.
+"""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+from revive.dataset import Split
+from revive.model.head import STD_FLOOR
+from revive.model.narx.features import Features
+from revive.model.narx.least_squares import lagged_features, solve, squared_errors, with_hidden_zero
+from revive.model.narx.polynomial import PolynomialNARX, Terms
+from revive.model.nodes.base import NodeSetup, Residuals
+
+SELECTION_ROWS = 24_000  # over all folds
+MOST_FEATURES = 384
+MOST_PRODUCTS = 120
+
+_RIDGES = (1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+_RANDOM_FEATURES = 192
+
+
+class CrossValidation:
+    def __init__(self, setup: NodeSetup, folds: Split, generator: Generator) -> None:
+        self.setup, self.folds, self.width = setup, folds, setup.scaling[setup.name].width
+        self.starts = folds.evenly_spaced(SELECTION_ROWS // folds.members, 1, rollout=False)
+        self.lags = self._possible_lags()
+        self.rows = with_hidden_zero(folds.windows(self.starts, 1, self.lags[-1]), setup)
+        self.features = features = Features(1, setup, self.lags[-1]).to(self.starts.device)
+        features.fit(self.rows.window.map(lambda tensor: tensor.transpose(0, 1)))
+        self.most = self._most_terms()
+        self.narx = PolynomialNARX(1, features, self.most, 1).to(self.starts.device)
+        self.narx.limit_factors(features)
+        self.degrees = [1] * features.width + (self.narx.factors < self.narx.factor_count).sum(0).tolist()
+        self.design = self._design(generator)
+        own = self.design.mT @ self.design
+        self.held_out_gram, self.training_gram = own, own.sum(0) - own
+        self.constant = self.design.shape[-1] - self.width - 1
+        self.random_features = list(range(len(self.degrees), self.constant))
+        self.count = int(own[:, self.constant, self.constant].sum())
+
+    def terms(self, order: Terms) -> list[int]:
+        """Their columns in the design matrix."""
+        return [
+            term
+            for term, (degree, age) in enumerate(zip(self.degrees, self.narx.term_ages, strict=False))
+            if degree <= order.degree and age <= (order.lags if degree == 1 else order.product_lags)
+        ]
+
+    def errors(self, terms: list[int]) -> tuple[Tensor, float]:
+        """The log of each column's held-out error under the best ridge, and that ridge."""
+        terms, errors = [*terms, self.constant], {}
+        for ridge in _RIDGES:
+            squares = squared_errors(self.held_out_gram, terms, solve(self.training_gram, terms, self.width, ridge))
+            errors[ridge] = 0.5 * (squares.sum(0) / max(self.count, 1) + STD_FLOOR**2).log()
+        best = min(errors, key=lambda ridge: float(errors[ridge].mean()))
+        return errors[best], best
+
+    def residuals(self, order: Terms, ridge: float) -> Residuals:
+        terms = [*self.terms(order), *self.random_features, self.constant]
+        regressors, weights = self.design[..., terms], solve(self.training_gram, terms, self.width, max(ridge, 1e-8))
+        errors = self.design[..., -self.width :] - regressors @ weights
+        return Residuals(regressors, self.design[..., self.constant] > 0, errors)
+
+    def best_products(self, lags: int) -> Terms:
+        """Those with the least error, which may be none. Each weight is charged for, as by Schwarz's criterion."""
+        degrees = range(2, min(max(self.degrees), self.setup.settings.model.most_degree) + 1)
+        ages = range(min(lags, self.most.product_lags) + 1)
+        charge = math.log(self.count + 1) / (2 * self.count + 1)
+
+        def criterion(order: Terms) -> float:
+            return float(self.errors(self.terms(order))[0].mean()) + charge * len(self.terms(order))
+
+        return min([Terms(lags), *(Terms(lags, degree, age) for age in ages for degree in degrees)], key=criterion)
+
+    def _possible_lags(self) -> list[int]:
+        """0, 1, 2, 4 and so on, while most rows have that much history."""
+        memory, settings = self.setup.node.options.memory, self.setup.settings.model
+        features = Features(1, self.setup, 1)
+        if memory or settings.memory == "none":
+            return [min(memory.lags, MOST_FEATURES // features.frame) if memory else 0]
+        most = min(settings.most_lags, MOST_FEATURES // features.frame)
+        rows = self.folds.windows(self.starts[:, :: 1 + self.starts.shape[1] // 1024], 1, most)
+        unbroken = with_hidden_zero(rows, self.setup).complete(features.framed).flip(1).cummin(1).values.sum((0, 2))
+        longest = max(int((2 * unbroken >= unbroken[0].clamp(min=1)).sum()) - 1, 0)
+        return sorted({0, longest, *(2**power for power in range(longest.bit_length()))})
+
+    def _most_terms(self) -> Terms:
+        features = self.features
+        for degree, product_lags in ((3, 2), (3, 1), (3, 0), (2, 0)):
+            factors = features.now + product_lags * features.frame
+            if product_lags <= features.lags and math.comb(factors + degree, degree) - factors <= MOST_PRODUCTS:
+                return Terms(features.lags, degree, product_lags)
+        return Terms(features.lags)
+
+    def _design(self, generator: Generator) -> Tensor:
+        """[M, N, terms + random features + 1 + W], zero in rows that lack anything.
+
+        Random ReLU features of the present inputs (after Rahimi and Recht 2007) stand in for the network, so that a
+        nonlinearity is not mistaken for noise.
+        """
+        window, features, setup = self.rows.window, self.features, self.setup
+        lagged, depth = lagged_features(features, self.rows)
+        usable = window.complete([setup.name, *setup.node.inputs]) & (depth == features.lags)
+        count = min(_RANDOM_FEATURES, int(usable.sum()) // 50)
+        slopes = torch.randn(features.now + 1, count, generator=generator).to(lagged.device)
+        random = (lagged[..., : features.now] @ slopes[1:] / features.now**0.5 + slopes[0]).relu()
+        target = features.change(self.rows, self.width)
+        design = torch.cat([self.narx.terms(lagged), random, torch.ones_like(target[..., :1]), target], -1)
+        return (design * usable[..., None])[:, 0]

@@ -1,0 +1,85 @@
+"""One node's standardised inputs and outputs as plain arrays, and the windows on which a system is fitted."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+
+class Windows(NamedTuple):
+    """Each is [T, B, columns]."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+    """Zero where not known."""
+    known: np.ndarray
+    limits: np.ndarray
+    """[2, outputs]. A sensor reads no lower and no higher than these."""
+
+
+@dataclass(frozen=True)
+class Records:
+    """Row t holds the inputs of step t and the outputs that follow from them."""
+
+    inputs: np.ndarray
+    """[N, I], without gaps."""
+    outputs: np.ndarray
+    """[N, O], NaN where blank or held out."""
+    ends: np.ndarray
+    limits: np.ndarray
+
+    @property
+    def begins(self) -> np.ndarray:
+        """[N]. The first row of each row's trajectory."""
+        lengths = np.diff(self.ends, prepend=0)
+        return np.repeat(self.ends - lengths, lengths)
+
+    def only(self, allowed: np.ndarray) -> Self:
+        """With the outputs of all other rows blank. Their inputs stay, so that a simulation runs on through them."""
+        return replace(self, outputs=np.where(allowed[:, None], self.outputs, np.nan))
+
+    def delayed(self, delays: tuple[int, ...]) -> Self:
+        """Before a trajectory's start, each input is taken to have had its first value."""
+        rows = np.maximum(np.arange(len(self.inputs))[:, None] - np.array(delays, int), self.begins[:, None])
+        return replace(self, inputs=np.take_along_axis(self.inputs, rows, 0))
+
+    def windows(self, steps: int, rows: int, shift: float = 0.5) -> Windows:
+        """About `rows` rows, in evenly spaced pieces of up to `steps`. Another `shift`, 0 to 1, takes other pieces."""
+        seen = np.append(0, np.isfinite(self.outputs).any(1).cumsum())
+        cuts = [
+            np.linspace(begin, end, -(-(end - begin) // steps) + 1).astype(int)
+            for begin, end in zip(np.append(0, self.ends[:-1]), self.ends, strict=True)
+        ]
+        pieces = np.concatenate([np.stack([each[:-1], each[1:]], 1) for each in cuts])
+        pieces = pieces[seen[pieces[:, 1]] > seen[pieces[:, 0]]]
+        longest = int(np.diff(pieces).max())
+        count = min(len(pieces), max(1, round(rows / longest)))
+        first, last = pieces[((np.arange(count) + shift) * len(pieces) / count).astype(int)].T
+        places = first + np.arange(longest)[:, None]
+        inside, places = places < last, np.minimum(places, last - 1)
+        known = inside[..., None] & np.isfinite(self.outputs[places])
+        return Windows(self.inputs[places], np.where(known, self.outputs[places], 0.0), known, self.limits)
+
+    def interpolated(self, longest_gap: int) -> np.ndarray:
+        """The outputs, with gaps inside a trajectory bridged by straight lines. Only starting guesses use these."""
+        filled, rows, begins = self.outputs.copy(), np.arange(len(self.outputs)), self.begins
+        for column in filled.T:
+            known = np.flatnonzero(np.isfinite(column))
+            if len(known) < 2:
+                continue
+            after = np.searchsorted(known, rows).clip(1, len(known) - 1)
+            left, right = known[after - 1], known[after]
+            bridged = (left < rows) & (rows < right) & (right - left <= longest_gap) & (begins[right] <= left)
+            column[bridged] = np.interp(rows[bridged], known, column[known])
+        return filled
+
+
+def lagged(values: np.ndarray, rows: np.ndarray, ages: range) -> np.ndarray:
+    """[rows, ages * W]"""
+    return values[rows[:, None] - np.array(ages, int)].reshape(len(rows), len(ages) * values.shape[1])
+
+
+def ridge(regressors: np.ndarray, targets: np.ndarray, penalty: float = 1e-11) -> np.ndarray:
+    """Least squares, with `penalty` for each row."""
+    gram = regressors.T @ regressors
+    return np.linalg.solve(gram + penalty * max(len(regressors), 1) * np.eye(len(gram)), regressors.T @ targets)

@@ -1,0 +1,137 @@
+"""The order in which latent models are tried. Each step up is taken while held-out runs improve and work is left."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows
+from revive.model.state_space.records import Records
+from revive.model.state_space.subspace import Subspace
+
+ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+FIRST_UNITS, MOST_UNITS = 4, 32
+WORK = 240.0
+"""For one node's whole search, in the units of `Budget`."""
+
+_ROWS = 8000  # in one member's fit
+_CELLS_PER_WEIGHT = 5
+_LINEAR_ITERATIONS, _FIRST_ITERATIONS, _MORE_ITERATIONS, _LEAST_ITERATIONS = 15, 50, 80, 8
+_BETTER = 0.02  # off the log error, for a step up to count
+_PATIENCE = 2  # steps up that may fail in a row
+_NEAR = 0.25  # orders whose linear fit is this near to the best one's log error are tried with hidden units
+_LOCAL_MINIMUM = 0.3  # a member whose log error is this far above the best one's starts again from that
+
+
+class Tried(NamedTuple):
+    estimates: list[Estimate]
+    """One for each member."""
+    delays: tuple[int, ...]
+    score: float = np.inf
+
+
+@dataclass
+class Search:
+    records: Callable[[tuple[int, ...]], list[Records]]
+    """Each member's, with these dead times."""
+    judge: Callable[[Tried], float]
+    """Enters a fit as a candidate, and gives the log of its held-out error."""
+    horizon: int
+    feedback: bool
+    budget: Budget
+    rng: np.random.Generator
+    orders: Sequence[int] = ORDERS
+
+    def run(self, dead_times: tuple[int, ...]) -> None:
+        total = self.budget.left
+        linear = [
+            each for delays in {dead_times: 0, (0,) * len(dead_times): 0} for each in self._linear(delays, 0.7 * total)
+        ]
+        if not linear:
+            return
+        best = min(linear, key=_score)
+        criterion: Criterion = "prediction" if self.feedback else "simulation"
+        starts = [each for each in linear if _alike(each, best) and each.estimates[0].criterion == criterion]
+        starts = [each for each in starts if each.score < min(map(_score, starts)) + _NEAR]
+        nonlinear: list[Tried] = []
+        for start in starts:
+            if tried := self._improved(self._grown(start, FIRST_UNITS), _FIRST_ITERATIONS, 0.25):
+                nonlinear.append(tried)
+            if _stalled(nonlinear) or self.budget.left < 0.45 * total:
+                break
+        if nonlinear:
+            self._enlarge(min(nonlinear, key=_score), best.score)
+
+    def _linear(self, delays: tuple[int, ...], reserve: float) -> list[Tried]:
+        records = self.records(delays)
+        subspaces, found = [Subspace(each) for each in records], []
+        windows = [fitting_windows(each, self.horizon, _ROWS) for each in records]
+        best_by_order: list[Tried] = []
+        for order in [order for order in self.orders if order <= min(each.most_order for each in subspaces)]:
+            systems = [each.system(order) for each in subspaces]
+            ways: list[tuple[Criterion, float]] = [("simulation", 1.0), ("prediction", 1.0)]
+            if self.feedback and min(system.radius for system in systems) > 1:
+                ways.append(("prediction", np.inf))  # only a controller could have kept an unstable plant in range
+            starts = [[Estimate.begin(*pair, *way) for pair in zip(systems, windows, strict=True)] for way in ways]
+            tried = [self._improved(Tried(start, delays), _LINEAR_ITERATIONS, 0.08) for start in starts]
+            if not any(tried):
+                break
+            found += filter(None, tried)
+            best_by_order.append(min(filter(None, tried), key=_score))
+            # Fewer states than outputs say little, and a nonlinearity hides what a few more would add.
+            enough = order >= max(8, records[0].outputs.shape[1])
+            if (enough and _stalled(best_by_order)) or self.budget.left < reserve:
+                break
+        return found
+
+    def _enlarge(self, best: Tried, linear_score: float) -> None:
+        units = FIRST_UNITS
+        while (units := 2 * units) <= MOST_UNITS:
+            tried = self._improved(self._grown(best, units), _MORE_ITERATIONS, 0.5)
+            if not tried or tried.score > min(best.score, linear_score) - _BETTER:
+                break
+            best = tried
+        if best.score < linear_score and best.estimates[0].radius <= 1:
+            self._improved(
+                best._replace(estimates=[each.by_other_criterion(self.budget) for each in best.estimates]),
+                _FIRST_ITERATIONS,
+                0.3,
+            )
+
+    def _grown(self, tried: Tried, units: int) -> Tried:
+        return tried._replace(estimates=[each.grown(units, self.rng) for each in tried.estimates])
+
+    def _improved(self, start: Tried, iterations: int, share: float) -> Tried | None:
+        """None if the rows are too few for so many weights, or if this `share` of the work left is too little."""
+        first = start.estimates[0]
+        iterations = min(iterations, int(share * self.budget.left / sum(each.cost for each in start.estimates)))
+        if iterations < _LEAST_ITERATIONS or _CELLS_PER_WEIGHT * first.weights > first.windows.known.sum():
+            return None
+        tried = start._replace(estimates=[each.improved(iterations, self.budget) for each in start.estimates])
+        return tried._replace(score=self.judge(tried))
+
+
+def for_all_members(found: Sequence[Estimate], records: Sequence[Records], horizon: int, work: float) -> list[Estimate]:
+    """Each member's last fit, on its own rows. One that has no fit yet, or a poor one, starts from the best."""
+    best, members = min(found, key=lambda each: each.error), []
+    for member, own in enumerate(records):
+        start = found[member] if member < len(found) and found[member].error < best.error + _LOCAL_MINIMUM else best
+        start = start.moved_to(fitting_windows(own, horizon, _ROWS, (0.5 + member / len(records)) % 1))
+        iterations = int(np.clip(work / len(records) / start.cost, _LEAST_ITERATIONS, _FIRST_ITERATIONS))
+        members.append(start.improved(iterations, Budget(work)))
+    # On other windows a sharply nonlinear system may not find its first states.
+    return [each if each.error < best.error + 2 * _LOCAL_MINIMUM else replace(best) for each in members]
+
+
+def _score(tried: Tried) -> float:
+    return tried.score
+
+
+def _alike(one: Tried, other: Tried) -> bool:
+    return one.delays == other.delays and (one.estimates[0].radius > 1) == (other.estimates[0].radius > 1)
+
+
+def _stalled(ladder: Sequence[Tried]) -> bool:
+    earlier, last = ladder[:-_PATIENCE], ladder[-_PATIENCE:]
+    return bool(earlier) and min(map(_score, last)) > min(map(_score, earlier)) - _BETTER
