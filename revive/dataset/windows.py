@@ -82,8 +82,10 @@ class Split:
         begin, end = borders[segment - 1], borders[segment]
         starts = np.clip(rows - steps // 2, begin, np.maximum(begin, end - steps))
         if rollout:
-            starts = self._complete_rows[np.searchsorted(self._complete_rows, starts)]
-            starts = starts[starts < end]
+            complete = self._complete_rows[np.searchsorted(self._complete_rows, starts)]
+            # A sensor may be dead throughout one member's rows. Its runs then start from an estimate.
+            if (complete < end).any() or len(self._complete_rows) == 1:
+                starts = complete[complete < end]
         if not len(starts):
             raise ReviveError(
                 f"A member has no {self.name} row in which every state and external is present, so no rollout can "

@@ -1,8 +1,11 @@
 """The graph as it was understood, for the user to check before training goes on."""
 
+import math
+
 from rich.table import Table
 from rich.text import Text
 
+from revive.learn.structure.selection import Comparison
 from revive.logs.findings import counted
 from revive.logs.logs import Logs
 from revive.model import Simulator
@@ -17,6 +20,29 @@ def overview(simulator: Simulator, logs: Logs) -> Table:
         inputs = task.nodes[name].inputs if name in task.nodes else ()
         cells = name, _columns(simulator, name), ", ".join(inputs), describe(simulator, name)
         table.add_row(*map(Text, cells))
+    return table
+
+
+def comparison(name: str, compared: Comparison) -> Table:
+    """The candidates for one node, from the simplest on."""
+    candidates = sorted((each for each in compared.candidates if each.eligible), key=lambda each: each.weights)
+    best = min(candidates, key=lambda each: each.errors.score).errors
+    title = Text(f"Models for {name}: held-out runs of up to {counted(compared.horizon, 'step')}")
+    caption = "The simplest within one standard error of the best is chosen."
+    table = Table(
+        "model",
+        "weights",
+        "error / best",
+        "",
+        title=title,
+        title_justify="left",
+        caption=caption,
+        caption_justify="left",
+    )
+    for each in candidates:
+        ratio = math.exp(each.errors.score - best.score)
+        error = f"{ratio:.2f} ± {ratio * each.errors.standard_error(best):.2f}"
+        table.add_row(Text(each.description), f"{each.weights:,}", error, "chosen" if each is compared.winner else "")
     return table
 
 

@@ -19,10 +19,10 @@ from revive.learn.learner import Learner
 from revive.logs.audit.audit import audit
 from revive.logs.sources import Data, File
 from revive.model import Simulator, resolve_shape
-from revive.pipelines.overview import describe, overview
+from revive.pipelines.overview import comparison, describe, overview
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.simulator import Environment
-from revive.store import LogFile, RunFolder, RunRecord
+from revive.store import LogFile, RunFolder, RunRecord, load_weights
 from revive.task import Config, Settings, UserCode, read_settings, read_task
 from revive.training import Seeds, choose_device
 
@@ -93,8 +93,16 @@ def train_job(
     if cluster and cluster.count > 1:
         _check_shareable(job)
     audit(job.task, job.logs).warn()
-    learner = Learner(job, device, earlier.structure if earlier else None)
-    learner.prepare()
+    with console.status("Comparing models") as status:
+        learner = Learner(
+            job, device, earlier.structure if earlier else None, tell=lambda line: status.update(Text(line))
+        )
+        if earlier:  # a start may take minutes, and the run has stored it
+            load_weights(folder.weights, learner.simulator)
+        learner.prepare(started=earlier is not None)
+    for name, compared in learner.comparisons.items():
+        if len(compared.candidates) > 1:
+            console.print(comparison(name, compared))
     simulator, record = learner.simulator, RunRecord.of(job, learner.simulator.structure)
     _introduce(job, simulator, console)
     with cluster or nullcontext(), disk_errors_explained(folder), folder.locked():

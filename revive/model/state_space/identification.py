@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.linalg import LinAlgError, solve_discrete_are
 
-from revive.model.state_space.marquardt import Fit, Problem, first_states
+from revive.model.state_space.marquardt import Fit, Problem
 from revive.model.state_space.records import Records, Windows
 from revive.model.state_space.system import System, modal_basis, white_basis
 
@@ -38,9 +38,8 @@ class Budget:
     def cost(windows: Windows, order: int, weights: int) -> float:
         """Of one iteration."""
         steps, batch, outputs = windows.outputs.shape
-        return 5e-5 * steps + 4e-11 * weights * (
-            steps * batch * (order * (order + 40) + outputs * (weights + 200)) + weights**2
-        )
+        each_row = 4e-7 + weights * (4e-10 * (order * 6 + 20) + 4e-11 * outputs * (weights + 200))
+        return 2e-3 + steps * batch * each_row + 4e-11 * weights**3
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class Estimate:
         system, filtering = system.within(radius), criterion == "prediction"
         if filtering and not _filter_is_stable(system):
             system = system._replace(gain=_kalman_gain(system.linear_part, system, np.ones(system.order), 1.0))
-        first = first_states(system, windows, filtering)
-        return cls(Fit(system, first, system.run(first, windows, filtering)), windows, criterion, radius)
+        return cls(_with_first_states(system, windows, filtering), windows, criterion, radius)
 
     @property
     def weights(self) -> int:
@@ -97,14 +95,12 @@ class Estimate:
         return replace(self, fit=fit._replace(system=fit.system.grown(units, rng)), radius=radius)
 
     def moved_to(self, windows: Windows) -> Self:
-        """The same system on other windows. The filter finds their first states, roughly, from their first rows."""
+        """The same system on other windows."""
         if np.array_equal(windows.inputs, self.windows.inputs):
-            return replace(self, windows=windows)
-        system, filtering = self.fit.system, self.criterion == "prediction"
-        first = first_states(
-            system, Windows(*(part[: 8 * system.order + 32] for part in windows[:3]), windows.limits), filtering
-        )
-        return replace(self, fit=Fit(system, first, system.run(first, windows, filtering)), windows=windows)
+            trace = self.fit.system.run(self.fit.first, windows, self.criterion == "prediction")
+            return replace(self, fit=self.fit._replace(trace=trace), windows=windows)
+        fit = _with_first_states(self.fit.system, windows, self.criterion == "prediction")
+        return replace(self, fit=fit, windows=windows)
 
     def identified(self, budget: Budget) -> Identified:
         fit = self._with_gain(budget)
@@ -160,6 +156,27 @@ def fitting_windows(records: Records, horizon: int, rows: int, shift: float = 0.
     """Long enough to show slow errors, and at least a few, however slow the plant."""
     steps = max(horizon, 512)
     return records.windows(steps, max(rows, 6 * steps), shift)
+
+
+def _with_first_states(system: System, windows: Windows, filtering: bool) -> Fit:
+    """Gauss-Newton on the first states alone. It begins on a few rows, over which the system is near linear."""
+    first, fixed = (
+        np.zeros((windows.inputs.shape[1], system.order)),
+        system.with_flat(np.zeros(len(system.flat()), bool)),
+    )
+    whole = len(windows.inputs)
+    with np.errstate(all="ignore"):
+        for steps in (
+            np.geomspace(min(whole, 4 * system.order), whole, 8).round().astype(int) if system.units else [whole]
+        ):
+            trace = system.run(first, Windows(*(part[:steps] for part in windows[:3]), windows.limits), filtering)
+            jacobian = np.nan_to_num(system.sensitivities(trace, fixed, filtering, 1.0 * trace.counted)).clip(-1e6, 1e6)
+            errors = np.nan_to_num(trace.errors).clip(-1e6, 1e6).swapaxes(0, 1).reshape(len(first), -1, 1)
+            doubt = np.square(errors).mean(1, keepdims=True) + 1e-12  # weighs a prior of 0, give or take 1
+            hessian = jacobian.swapaxes(1, 2) @ jacobian + doubt * np.eye(system.order)
+            step = np.linalg.pinv(hessian) @ (jacobian.swapaxes(1, 2) @ errors - doubt * first[..., None])
+            first = (first + step[..., 0]).clip(-10, 10)
+    return Fit(system, first, system.run(first, windows, filtering))
 
 
 def _covariance(fit: Fit, weights: int) -> np.ndarray:

@@ -10,7 +10,6 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
 from revive.model.state_space.records import Windows
-from revive.model.state_space.sensitivities import sensitivities
 from revive.model.state_space.system import System, Trace
 
 _LEAST_VARIANCE = 1e-12
@@ -101,12 +100,8 @@ class _Linearisation:
         self.independent = problem.counts / _persistence(errors)
         precision = self.independent / (np.square(errors).sum((0, 1)) + _LEAST_VARIANCE * problem.counts)
         self._weights = np.sqrt(precision) * fit.trace.counted
-        jacobian = sensitivities(fit.system, fit.trace, problem.free, problem.filtering)
-        jacobian = np.multiply(jacobian, self._weights.swapaxes(0, 1)[..., None], dtype=np.float64)
-        self._jacobian, rows = (
-            jacobian.reshape(len(fit.first), -1, jacobian.shape[-1]),
-            jacobian.reshape(-1, jacobian.shape[-1]),
-        )
+        self._jacobian = fit.system.sensitivities(fit.trace, problem.free, problem.filtering, self._weights)
+        rows = self._jacobian.reshape(-1, self._jacobian.shape[-1])
         pull = 2 * prior / (1 + prior * weights**2)
         self.hessian = (rows.T @ rows)[:-order, :-order] + np.diag(pull)
         of_first = self._jacobian[..., -order:].swapaxes(1, 2) @ self._jacobian
@@ -183,26 +178,6 @@ class _Solver:
             coupled * (1 + 1e-10 * np.eye(len(slopes))), excess + slopes @ step.weights
         )
         return Step(step.weights - correction, step.first + self._coupling @ correction)
-
-
-def first_states(system: System, windows: Windows, filtering: bool) -> np.ndarray:
-    """[B, order]. A guess for each window: the state that fits it best, by a few Gauss-Newton steps from zero."""
-    fixed, first = (
-        System(*(np.zeros(part.shape, bool) for part in system)),
-        np.zeros((windows.inputs.shape[1], system.order)),
-    )
-    with np.errstate(all="ignore"):
-        for _ in range(4 if system.units else 1):
-            trace = system.run(first, windows, filtering)
-            jacobian = sensitivities(system, trace, fixed, filtering) * trace.counted.swapaxes(0, 1)[..., None]
-            jacobian = np.nan_to_num(jacobian).clip(-1e6, 1e6).reshape(len(first), -1, system.order).astype(float)
-            errors, transposed = (
-                np.nan_to_num(trace.errors).swapaxes(0, 1).reshape(len(first), -1, 1),
-                jacobian.swapaxes(1, 2),
-            )
-            step = np.linalg.pinv(transposed @ jacobian + 1e-3 * np.eye(system.order)) @ transposed @ errors
-            first = (first + step[..., 0]).clip(-10, 10)
-    return first
 
 
 def _pole_slopes(system: System) -> tuple[np.ndarray, np.ndarray]:

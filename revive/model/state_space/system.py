@@ -58,34 +58,24 @@ class System(NamedTuple):
 
     def run(self, first: np.ndarray, windows: Windows, filtering: bool) -> Trace:
         """From the states `first`, [B, order]. Without `filtering` the errors are not fed back: it is a simulation."""
-        order, width, (steps, batch, _) = self.order, self.hidden.shape[1], windows.inputs.shape
-        features, states = np.ones((steps + 1, batch, width + self.units)), np.empty((steps, batch, order))
-        features[0, :, :order], features[:-1, :, order : width - 1] = first, windows.inputs
-        dynamics, hidden, gain = self.dynamics.T.copy(), self.hidden.T.copy(), self.gain.T.copy()
-        reading, offset = self.output[:, :order].T.copy(), self.output[:, order]
-        outputs, (low, high) = windows.outputs - offset, windows.limits - offset
-        at_low, at_high = outputs <= low + 1e-6, outputs >= high - 1e-6
-        least = np.where(windows.known & ~at_high, -np.inf, 0.0)
-        most = np.where(windows.known & ~at_low, np.inf, 0.0)
-        for step in range(steps):
-            now = features[step]
-            if self.units:
-                np.tanh(now[:, :width] @ hidden, out=now[:, width:])
-            state = np.dot(now, dynamics, out=states[step])
-            if filtering:
-                state = state + np.minimum(np.maximum(outputs[step] - state @ reading, least[step]), most[step]) @ gain
-            features[step + 1, :, :order] = state
-        errors = outputs - states @ reading
-        return Trace(features[:-1], states, errors.clip(least, most), (least <= errors) & (errors <= most))
+        from revive.model.state_space.kernels import simulate
 
-    def slopes(self, trace: Trace) -> np.ndarray:
-        """[T, B, order, units]. How x⁻ moves with each hidden unit's input."""
-        width = self.hidden.shape[1]
-        return self.dynamics[:, width:] * (1 - trace.features[..., None, width:] ** 2)
+        return Trace(*simulate(*self._acting(filtering), *map(np.ascontiguousarray, (first, *windows))))
+
+    def sensitivities(self, trace: Trace, free: "System", filtering: bool, weights: np.ndarray) -> np.ndarray:
+        """[B, T * O, P + order]. Of the weighted predictions: to the P `free` weights, and to the first state."""
+        from revive.model.state_space.kernels import sensitivities
+
+        chosen = free.flat()
+        places, size = self.with_flat(np.where(chosen, chosen.cumsum() - 1, -1)), int(chosen.sum()) + self.order
+        found = sensitivities(*self._acting(filtering), (*places,), size, (*trace,), np.ascontiguousarray(weights))
+        return found.reshape(len(found), -1, size)
 
     def mean_jacobian(self, trace: Trace) -> np.ndarray:
         """How x⁻ moves with x, on average."""
-        return self.linear_part + self.slopes(trace).mean((0, 1)) @ self.hidden[:, : self.order]
+        width = self.hidden.shape[1]
+        slopes = (1 - trace.features[..., width:] ** 2).mean((0, 1))
+        return self.linear_part + self.dynamics[:, width:] * slopes @ self.hidden[:, : self.order]
 
     def within(self, radius: float) -> Self:
         """With each pole beyond `radius` drawn in to it."""
@@ -115,6 +105,10 @@ class System(NamedTuple):
         dynamics[:, constant] -= origin
         hidden, output = reading_new(self.hidden, constant), reading_new(self.output, order)
         return System(np.linalg.solve(basis, dynamics), hidden, output, np.linalg.solve(basis, self.gain))
+
+    def _acting(self, filtering: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        dynamics, hidden, output, gain = map(np.ascontiguousarray, self)
+        return dynamics, hidden, output, gain if filtering else np.zeros_like(gain)
 
 
 def white_basis(states: np.ndarray) -> np.ndarray:
