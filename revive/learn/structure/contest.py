@@ -16,7 +16,7 @@ from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure,
 from revive.training import Phase
 
 _LEAST_MARGIN = 0.01  # of the log error; a smaller gain is not worth a larger model, however certain it is
-_TRIAL_SHARE = 5  # a network's trial takes this part of the steps of cloning and of free-run fitting
+_TRIAL_SHARE = 6  # a network's trial takes this part of the steps of cloning and of free-run fitting
 
 
 @dataclass(frozen=True)

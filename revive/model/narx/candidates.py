@@ -12,6 +12,8 @@ from revive.model.narx.polynomial import Terms
 from revive.model.nodes.base import DEEP, SHALLOW, Contest, LearnedNode, NodeSetup, NodeStructure, resolve_shape
 from revive.task import Memory
 
+_HOPELESS = 0.5  # if lags take this much off the log error of least squares, no network is tried without them
+
 
 class NetworkStructure(NodeStructure):
     input_clipping: bool
@@ -68,13 +70,15 @@ class _Candidates:
         self.lags = [memory.lags] if memory else self.fits.lags
         self.sample = contest.training.statistics_sample()
         self._noises: dict[Terms, NoiseStructure] = {}
+        self._scores: dict[Terms, float] = {}
         contest.noise = self._noise(Terms(self.lags[-1]))
 
     def enter_least_squares(self) -> list[Terms]:
         """Returns the terms to try under a network: the best without lags, and the best with."""
         scores = {lags: self._enter(Terms(lags)) for lags in self.lags}
         lagged = [min(self.lags[1:], key=scores.__getitem__)] if len(self.lags) > 1 else []
-        return [self._with_products(lags) for lags in (self.lags[0], *lagged)]
+        orders = [self._with_products(lags) for lags in (self.lags[0], *lagged)]
+        return [order for order in orders if self._scores[order] <= self._scores[orders[-1]] + _HOPELESS]
 
     def structure(self, order: Terms, size: Mapping[str, Any]) -> NetworkStructure:
         found = order._asdict() | {"ridge": self._ridge(order), "noise": self._noise(order)}
@@ -92,7 +96,8 @@ class _Candidates:
         node = self.build(self.setup, self._least_squares(order), self.contest.generator)
         node.to(self.contest.training.table.device).start(self.contest.training, self.sample)
         weights = (len(self.fits.terms(order)) + 1) * self.fits.width
-        return self.contest.enter(node, weights, plain=order.degree == 1)
+        self._scores[order] = self.contest.enter(node, weights, plain=order.degree == 1)
+        return self._scores[order]
 
     def _least_squares(self, order: Terms) -> NetworkStructure:
         # A point mass's probability is the network's to learn, and would move the mean.

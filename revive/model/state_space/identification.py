@@ -15,6 +15,7 @@ Criterion = Literal["simulation", "prediction"]
 
 _MODAL_ORDER = 12  # beyond it, only the linear part's three middle diagonals are fitted
 _SLOWER = 10  # a nonlinear system's linear part may forget this many times more slowly than the linear fit
+_HORIZONS = 4  # of a held-out run, in a window of the fit
 _GAIN_ITERATIONS = 12
 _MOST_CELLS = 4e7  # of a Jacobian
 
@@ -75,10 +76,13 @@ class Estimate:
         squares = np.square(self.fit.trace.errors).sum((0, 1)) / self.windows.known.sum((0, 1)).clip(1)
         return float(np.nan_to_num(np.log(squares + 1e-12).mean() / 2, nan=np.inf))
 
-    def by_other_criterion(self, budget: Budget) -> Self:
-        if self.criterion == "prediction":
-            return replace(self, criterion="simulation")
-        return replace(self, fit=self._with_gain(budget), criterion="prediction")
+    def by(self, criterion: Criterion, budget: Budget) -> Self:
+        """The same system, to be fitted by this criterion from now on."""
+        if criterion == self.criterion:
+            return self
+        if criterion == "prediction":
+            return replace(self, fit=self._with_gain(budget), criterion=criterion)
+        return replace(self, fit=_with_first_states(self.fit.system, self.windows, False), criterion=criterion)
 
     def improved(self, iterations: int, budget: Budget) -> Self:
         start = self._rebased(modal=self.fit.system.order > _MODAL_ORDER)
@@ -154,7 +158,7 @@ class Estimate:
 
 def fitting_windows(records: Records, horizon: int, rows: int, shift: float = 0.5) -> Windows:
     """Long enough to show slow errors, and at least a few, however slow the plant."""
-    steps = max(horizon, 512)
+    steps = _HORIZONS * horizon
     return records.windows(steps, max(rows, 6 * steps), shift)
 
 

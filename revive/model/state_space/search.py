@@ -18,6 +18,7 @@ WORK = 240.0
 _ROWS = 8000  # in one member's fit
 _CELLS_PER_WEIGHT = 5
 _LINEAR_ITERATIONS, _FIRST_ITERATIONS, _MORE_ITERATIONS, _LEAST_ITERATIONS = 15, 50, 80, 8
+_DRAWS, _HEAT = 4, 20  # in a race, and the iterations of each
 _BETTER = 0.02  # off the log error, for a step up to count
 _PATIENCE = 2  # steps up that may fail in a row
 _NEAR = 0.25  # orders whose linear fit is this near to the best one's log error are tried with hidden units
@@ -29,6 +30,13 @@ class Tried(NamedTuple):
     """One for each member."""
     delays: tuple[int, ...]
     score: float = np.inf
+
+    @property
+    def order(self) -> int:
+        return self.estimates[0].fit.system.order
+
+    def by(self, criterion: Criterion, budget: Budget) -> "Tried":
+        return self._replace(estimates=[each.by(criterion, budget) for each in self.estimates])
 
 
 @dataclass
@@ -52,11 +60,12 @@ class Search:
             return
         best = min(linear, key=_score)
         criterion: Criterion = "prediction" if self.feedback else "simulation"
-        starts = [each for each in linear if _alike(each, best) and each.estimates[0].criterion == criterion]
-        starts = [each for each in starts if each.score < min(map(_score, starts)) + _NEAR]
+        linear = [each for each in linear if _alike(each, best)]
+        least = min(each.order for each in linear if each.score < best.score + _NEAR)
         nonlinear: list[Tried] = []
-        for start in starts:
-            if tried := self._improved(self._grown(start, FIRST_UNITS), _FIRST_ITERATIONS, 0.25):
+        for order in sorted({each.order for each in linear if each.order >= least}):
+            starts = [each.by(criterion, self.budget) for each in linear if each.order == order]
+            if tried := self._grown(starts, FIRST_UNITS, _FIRST_ITERATIONS, 0.25):
                 nonlinear.append(tried)
             if _stalled(nonlinear) or self.budget.left < 0.45 * total:
                 break
@@ -88,25 +97,28 @@ class Search:
     def _enlarge(self, best: Tried, linear_score: float) -> None:
         units = FIRST_UNITS
         while (units := 2 * units) <= MOST_UNITS:
-            tried = self._improved(self._grown(best, units), _MORE_ITERATIONS, 0.5)
+            tried = self._grown([best], units, _MORE_ITERATIONS, 0.5)
             if not tried or tried.score > min(best.score, linear_score) - _BETTER:
                 break
             best = tried
         if best.score < linear_score and best.estimates[0].radius <= 1:
-            self._improved(
-                best._replace(estimates=[each.by_other_criterion(self.budget) for each in best.estimates]),
-                _FIRST_ITERATIONS,
-                0.3,
-            )
+            other = best.by("simulation" if self.feedback else "prediction", self.budget)
+            self._improved(other, _FIRST_ITERATIONS, 0.3)
 
-    def _grown(self, tried: Tried, units: int) -> Tried:
-        return tried._replace(estimates=[each.grown(units, self.rng) for each in tried.estimates])
+    def _grown(self, starts: list[Tried], units: int, iterations: int, share: float) -> Tried | None:
+        """New hidden units often end in a local minimum. So several draws race, and each member's best goes on."""
+        tries = [[each.grown(units, self.rng) for each in start.estimates] for start in (starts * _DRAWS)[:_DRAWS]]
+        cost = _HEAT * sum(each.cost for each in tries[0])
+        draws = int(min(_DRAWS, share * self.budget.left / 2 / cost)) if _has_rows_for(tries[0][0]) else 0
+        if draws > 1:
+            raced = [[each.improved(_HEAT, self.budget) for each in draw] for draw in tries[:draws]]
+            tries = [[min(member, key=lambda each: each.error) for member in zip(*raced, strict=True)]]
+        return self._improved(starts[0]._replace(estimates=tries[0]), iterations, share)
 
     def _improved(self, start: Tried, iterations: int, share: float) -> Tried | None:
         """None if the rows are too few for so many weights, or if this `share` of the work left is too little."""
-        first = start.estimates[0]
         iterations = min(iterations, int(share * self.budget.left / sum(each.cost for each in start.estimates)))
-        if iterations < _LEAST_ITERATIONS or _CELLS_PER_WEIGHT * first.weights > first.windows.known.sum():
+        if iterations < _LEAST_ITERATIONS or not _has_rows_for(start.estimates[0]):
             return None
         tried = start._replace(estimates=[each.improved(iterations, self.budget) for each in start.estimates])
         return tried._replace(score=self.judge(tried))
@@ -122,6 +134,10 @@ def for_all_members(found: Sequence[Estimate], records: Sequence[Records], horiz
         members.append(start.improved(iterations, Budget(work)))
     # On other windows a sharply nonlinear system may not find its first states.
     return [each if each.error < best.error + 2 * _LOCAL_MINIMUM else replace(best) for each in members]
+
+
+def _has_rows_for(estimate: Estimate) -> bool:
+    return _CELLS_PER_WEIGHT * estimate.weights <= estimate.windows.known.sum()
 
 
 def _score(tried: Tried) -> float:
