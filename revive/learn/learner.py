@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from loguru import logger
@@ -77,7 +78,7 @@ class Learner:
     @property
     def phases(self) -> Phases:
         simulator, context, settings = self.simulator, self.context, self.context.settings
-        wanted = {
+        wanted: dict[Any, object] = {
             Cloning: settings.cloning.steps,
             FreeRunFitting: settings.free_run.steps and fitted_groups(simulator, context),
             Adversarial: settings.adversarial.rounds,

@@ -83,10 +83,9 @@ class NodeContest(Contest):
     def accept(self, structure: NodeStructure) -> None:
         self.candidates.append(Candidate(structure, "", 0, Errors(*[torch.zeros(0, 0, 0).numpy()] * 2)))
 
-    def preferred(self, structures: Sequence[NodeStructure]) -> NodeStructure:
-        return simplest_within_one_standard_error(
-            [each for each in self.candidates if each.structure in structures]
-        ).structure
+    def preferred(self, structures: Sequence[NodeStructure]) -> int:
+        entered = [each for each in self.candidates if each.structure in structures]
+        return structures.index(simplest_within_one_standard_error(entered).structure)
 
     def _test(self, node: LearnedNode, simulator: Simulator, weights: int, plain: bool, finish: Finish | None) -> float:
         description, eligible = ", ".join(node.describe()), node.learns_mean or self.allows_fixed_mean

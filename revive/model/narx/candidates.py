@@ -55,7 +55,7 @@ def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStruct
         return
     for structure in deep:
         contest.enter_trained(structure)
-    order = orders[deep.index(contest.preferred(deep))]
+    order = orders[contest.preferred(deep)]
     if (shallow := candidates.structure(order, SHALLOW)).shape != deep[0].shape:
         contest.enter_trained(shallow)
 
@@ -89,8 +89,8 @@ class _Candidates:
         if order.degree == 1 or self.contest.solved:
             return Terms(lags)
         self._enter(order)
-        linear, products = self._least_squares(Terms(lags)), self._least_squares(order)
-        return order if self.contest.preferred([linear, products]) == products else Terms(lags)
+        both = [Terms(lags), order]
+        return both[self.contest.preferred([self._least_squares(each) for each in both])]
 
     def _enter(self, order: Terms) -> float:
         node = self.build(self.setup, self._least_squares(order), self.contest.generator)

@@ -106,8 +106,8 @@ class Contest(ABC):
         """The only candidate, which needs no test."""
 
     @abstractmethod
-    def preferred(self, structures: Sequence[NodeStructure]) -> NodeStructure:
-        """The one that would win among these, which have all been entered."""
+    def preferred(self, structures: Sequence[NodeStructure]) -> int:
+        """The place of the one that would win among these, which have all been entered."""
 
 
 class LearnedNode(nn.Module, ABC):

@@ -1,5 +1,6 @@
 """A node with a latent state. Its system is identified once and then stays fixed; a network learns only its noise."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -81,12 +82,12 @@ class StateSpaceNode(ParametricNode):
         data = read_records(setup, contest.training.table, _limits(Head(1, setup.scaling[setup.name], noise)))
         budget, rng = Budget(work), _numpy_generator(contest.generator)
 
-        def judge(tried: Tried) -> float:
+        def structure(tried: Tried) -> StateSpaceStructure:
             first = tried.estimates[0]
-            structure = StateSpaceStructure(
+            return StateSpaceStructure(
                 kind=cls.kind,
                 shape=resolve_shape(setup.task, setup.name, setup.settings, SHALLOW),
-                order=first.fit.system.order,
+                order=tried.order,
                 units=first.fit.system.units,
                 delays=tried.delays,
                 criterion=first.criterion,
@@ -94,12 +95,17 @@ class StateSpaceNode(ParametricNode):
                 horizon=contest.horizon,
                 noise=noise,
             )
-            node = cls(setup, structure, contest.generator)
+
+        def judge(tried: Tried) -> float:
+            node = cls(setup, structure(tried), contest.generator)
             node.load(tried.estimates, data, budget)
-            return contest.enter(node, first.weights, finish=partial(_finish, tried.estimates, data))
+            return contest.enter(node, tried.estimates[0].weights, finish=partial(_finish, tried.estimates, data))
+
+        def preferred(tried: Sequence[Tried]) -> Tried:
+            return tried[contest.preferred([structure(each) for each in tried])]
 
         records = partial(data.of_members, contest.training)
-        Search(records, judge, contest.horizon, contest.feedback, budget, rng).run(dead_times(data.records))
+        Search(records, judge, preferred, contest.horizon, contest.feedback, budget, rng).run(dead_times(data.records))
 
     def start(self, training: Split, sample: Rows) -> None:
         structure, budget, found = self.structure, Budget(0.0), []
@@ -160,7 +166,8 @@ class StateSpaceNode(ParametricNode):
     def _through(self, rows: Rows) -> tuple[FilterState, list[tuple[Tensor, Tensor, Tensor]]]:
         """The state after all the rows, and for each what the noise network sees, its mean and its std."""
         line = self.input_mean.new_zeros(len(self.input_mean), self._longest + 1, rows.batch, len(self.delays))
-        prior, steps = self.filter.prior(rows.batch), []
+        prior = self.filter.prior(rows.batch)
+        steps: list[tuple[Tensor, Tensor, Tensor]] = []
         state = FilterState(prior, line, line[:, :1])
         if not rows.valid.shape[1]:
             return state, steps

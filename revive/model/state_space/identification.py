@@ -39,8 +39,8 @@ class Budget:
     def cost(windows: Windows, order: int, weights: int) -> float:
         """Of one iteration."""
         steps, batch, outputs = windows.outputs.shape
-        each_row = 4e-7 + weights * (4e-10 * (order * 6 + 20) + 4e-11 * outputs * (weights + 200))
-        return 2e-3 + steps * batch * each_row + 4e-11 * weights**3
+        each_row = 2e-6 + weights * (4e-10 * (order * 6 + 20) + 4e-11 * outputs * (weights + 200))
+        return 5e-3 + steps * batch * each_row + 4e-11 * weights**3
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ def _with_first_states(system: System, windows: Windows, filtering: bool) -> Fit
         for steps in (
             np.geomspace(min(whole, 4 * system.order), whole, 8).round().astype(int) if system.units else [whole]
         ):
-            trace = system.run(first, Windows(*(part[:steps] for part in windows[:3]), windows.limits), filtering)
+            trace = system.run(first, windows.beginning(steps), filtering)
             jacobian = np.nan_to_num(system.sensitivities(trace, fixed, filtering, 1.0 * trace.counted)).clip(-1e6, 1e6)
             errors = np.nan_to_num(trace.errors).clip(-1e6, 1e6).swapaxes(0, 1).reshape(len(first), -1, 1)
             doubt = np.square(errors).mean(1, keepdims=True) + 1e-12  # weighs a prior of 0, give or take 1

@@ -6,7 +6,6 @@ Import this module only where it is used, since Numba is slow to load and a stor
 import numpy as np
 from numba import njit
 
-_NEGLIGIBLE = 1e-12  # a modal form's zeros, after rounding
 _ON_LIMIT = 1e-6
 
 
@@ -72,57 +71,51 @@ def sensitivities(
     features, states, errors, counted = trace
     steps, batch, readings = errors.shape
     order, (units, width) = len(dynamics), hidden.shape
-    result = np.empty((batch, steps, readings, size))
-    # Rows: the state, the hidden units, the next state, and the outputs.
-    rows = np.zeros((2 * order + units + readings, size))
-    following, read = order + units, 2 * order + units
+    result, read = np.empty((batch, steps, readings, size)), np.empty((readings, size))
+    state, following = np.empty((order, size)), np.empty((order, size))
+    jacobian, reading = np.empty((order, order)), output[:, :order].copy()
     for b in range(batch):
-        _clear(rows, 0, order)
-        for i in range(order):
-            rows[i, size - order + i] = 1.0
+        for row in range(order):
+            for place in range(size):
+                state[row, place] = place == size - order + row
         for t in range(steps):
-            _clear(rows, order, len(rows))
-            for unit in range(units):
-                slope = 1.0 - features[t, b, width + unit] ** 2
-                for i in range(order):
-                    _add(rows, order + unit, slope * hidden[unit, i], i)
-                for i in range(width):
-                    if places[1][unit, i] >= 0:
-                        rows[order + unit, places[1][unit, i]] += slope * features[t, b, i]
             for row in range(order):
-                for i in range(order + units):
-                    _add(rows, following + row, dynamics[row, i if i < order else i - order + width], i)
+                for i in range(order):
+                    jacobian[row, i] = dynamics[row, i]
+                for unit in range(units):
+                    slope = dynamics[row, width + unit] * (1.0 - features[t, b, width + unit] ** 2)
+                    for i in range(order):
+                        jacobian[row, i] += slope * hidden[unit, i]
+            np.dot(jacobian, state, following)
+            state, following = following, state
+            for row in range(order):
                 for i in range(width + units):
                     if places[0][row, i] >= 0:
-                        rows[following + row, places[0][row, i]] += features[t, b, i]
+                        state[row, places[0][row, i]] += features[t, b, i]
+                for unit in range(units):
+                    slope = dynamics[row, width + unit] * (1.0 - features[t, b, width + unit] ** 2)
+                    first = places[1][unit, 0]
+                    if first >= 0:  # a unit's weights are all free or all fixed
+                        _add(state[row, first : first + width], slope, features[t, b])
+            np.dot(reading, state, read)
             for column in range(readings):
                 for i in range(order + 1):
-                    if i < order:
-                        _add(rows, read + column, output[column, i], following + i)
+                    factor = states[t, b, i] if i < order else 1.0
                     if places[2][column, i] >= 0:
-                        rows[read + column, places[2][column, i]] += states[t, b, i] if i < order else 1.0
+                        read[column, places[2][column, i]] += factor
                 for place in range(size):
-                    result[b, t, column, place] = weights[t, b, column] * rows[read + column, place]
-            _clear(rows, 0, order)
-            for row in range(order):
-                _add(rows, row, 1.0, following + row)
-                for column in range(readings):
-                    if counted[t, b, column]:
-                        _add(rows, row, -gain[row, column], read + column)
-                        if places[3][row, column] >= 0:
-                            rows[row, places[3][row, column]] += errors[t, b, column]
+                    result[b, t, column, place] = weights[t, b, column] * read[column, place]
+                if not counted[t, b, column]:
+                    continue
+                for row in range(order):
+                    if gain[row, column] != 0:
+                        _add(state[row], -gain[row, column], read[column])
+                    if places[3][row, column] >= 0:
+                        state[row, places[3][row, column]] += errors[t, b, column]
     return result
 
 
 @njit
-def _clear(rows: np.ndarray, first: int, last: int) -> None:
-    for row in range(first, last):
-        for place in range(rows.shape[1]):
-            rows[row, place] = 0.0
-
-
-@njit
-def _add(rows: np.ndarray, target: int, factor: float, source: int) -> None:
-    if abs(factor) > _NEGLIGIBLE:
-        for place in range(rows.shape[1]):
-            rows[target, place] += factor * rows[source, place]
+def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
+    for place in range(len(target)):
+        target[place] += factor * source[place]

@@ -16,6 +16,9 @@ class Windows(NamedTuple):
     limits: np.ndarray
     """[2, outputs]. A sensor reads no lower and no higher than these."""
 
+    def beginning(self, steps: int) -> "Windows":
+        return Windows(self.inputs[:steps], self.outputs[:steps], self.known[:steps], self.limits)
+
 
 @dataclass(frozen=True)
 class Records:

@@ -12,13 +12,14 @@ from revive.model.state_space.subspace import Subspace
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 FIRST_UNITS, MOST_UNITS = 4, 32
-WORK = 240.0
+WORK = 200.0
 """For one node's whole search, in the units of `Budget`."""
 
 _ROWS = 8000  # in one member's fit
 _CELLS_PER_WEIGHT = 5
 _LINEAR_ITERATIONS, _FIRST_ITERATIONS, _MORE_ITERATIONS, _LEAST_ITERATIONS = 15, 50, 80, 8
 _DRAWS, _HEAT = 4, 20  # in a race, and the iterations of each
+_TEST_COST = 1.5e-3  # for each step of a held-out run
 _BETTER = 0.02  # off the log error, for a step up to count
 _PATIENCE = 2  # steps up that may fail in a row
 _NEAR = 0.25  # orders whose linear fit is this near to the best one's log error are tried with hidden units
@@ -45,11 +46,12 @@ class Search:
     """Each member's, with these dead times."""
     judge: Callable[[Tried], float]
     """Enters a fit as a candidate, and gives the log of its held-out error."""
+    preferred: Callable[[Sequence[Tried]], Tried]
+    """The one that would win among some that have been judged."""
     horizon: int
     feedback: bool
     budget: Budget
     rng: np.random.Generator
-    orders: Sequence[int] = ORDERS
 
     def run(self, dead_times: tuple[int, ...]) -> None:
         total = self.budget.left
@@ -58,10 +60,10 @@ class Search:
         ]
         if not linear:
             return
-        best = min(linear, key=_score)
+        best = self.preferred(linear)
         criterion: Criterion = "prediction" if self.feedback else "simulation"
         linear = [each for each in linear if _alike(each, best)]
-        least = min(each.order for each in linear if each.score < best.score + _NEAR)
+        least = min(each.order for each in linear if each.score <= best.score + _NEAR)
         nonlinear: list[Tried] = []
         for order in sorted({each.order for each in linear if each.order >= least}):
             starts = [each.by(criterion, self.budget) for each in linear if each.order == order]
@@ -74,10 +76,10 @@ class Search:
 
     def _linear(self, delays: tuple[int, ...], reserve: float) -> list[Tried]:
         records = self.records(delays)
-        subspaces, found = [Subspace(each) for each in records], []
+        subspaces = [Subspace(each) for each in records]
+        found: list[Tried] = []
         windows = [fitting_windows(each, self.horizon, _ROWS) for each in records]
-        best_by_order: list[Tried] = []
-        for order in [order for order in self.orders if order <= min(each.most_order for each in subspaces)]:
+        for order in [order for order in ORDERS if order <= min(each.most_order for each in subspaces)]:
             systems = [each.system(order) for each in subspaces]
             ways: list[tuple[Criterion, float]] = [("simulation", 1.0), ("prediction", 1.0)]
             if self.feedback and min(system.radius for system in systems) > 1:
@@ -87,10 +89,10 @@ class Search:
             if not any(tried):
                 break
             found += filter(None, tried)
-            best_by_order.append(min(filter(None, tried), key=_score))
             # Fewer states than outputs say little, and a nonlinearity hides what a few more would add.
             enough = order >= max(8, records[0].outputs.shape[1])
-            if (enough and _stalled(best_by_order)) or self.budget.left < reserve:
+            stalled = sum(self.preferred(found).order < each <= order for each in ORDERS) >= _PATIENCE
+            if (enough and stalled) or self.budget.left < reserve:
                 break
         return found
 
@@ -121,6 +123,7 @@ class Search:
         if iterations < _LEAST_ITERATIONS or not _has_rows_for(start.estimates[0]):
             return None
         tried = start._replace(estimates=[each.improved(iterations, self.budget) for each in start.estimates])
+        self.budget.left -= _TEST_COST * self.horizon
         return tried._replace(score=self.judge(tried))
 
 
