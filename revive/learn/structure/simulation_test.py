@@ -59,7 +59,9 @@ class SimulationTest:
         inputs = [each for each in self._given if each in table.widths and each != "done"]
         self._reaction = find_reaction(table, inputs, [name] if name != "done" else [])
         self.horizon = _horizon(table, self.scored, scaling[self.scored], settings.selection.horizon)
-        self._horizons = np.geomspace(min(_SHORTEST, self.horizon), self.horizon, 3).round().astype(int)
+        self._horizons = np.ceil([_SHORTEST, (_SHORTEST * self.horizon) ** 0.5, self.horizon / 2, self.horizon]).astype(
+            int
+        )
         windows = _CELLS_PER_STEP * settings.selection.horizon // (self.horizon * held_out.members)
         self._starts = _starts(held_out, max(_LEAST_WINDOWS, windows), self.horizon, settings.model.history)
         self._everywhere = Split(table, np.ones_like(held_out.allowed), "logged")

@@ -239,5 +239,6 @@ def _numpy_generator(generator: Generator) -> np.random.Generator:
 
 def _finish(found: list[Estimate], data: NodeRecords, node: StateSpaceNode, training: Split) -> None:
     structure, work = node.structure, _LAST_FIT * WORK * node.setup.settings.model.latent_effort
-    estimates = for_all_members(found, data.of_members(training, structure.delays), structure.horizon, work)
+    everything = data.records.delayed(structure.delays)
+    estimates = for_all_members(found, data.of_members(training, structure.delays), everything, structure.horizon, work)
     node.load(estimates, data, Budget(work))

@@ -8,14 +8,15 @@ from scipy.linalg import LinAlgError, solve_discrete_are
 
 from revive.model.state_space.marquardt import Fit, Problem
 from revive.model.state_space.records import Records, Windows
-from revive.model.state_space.system import System, modal_basis, white_basis
+from revive.model.state_space.system import System, Trace, modal_basis, white_basis
 
 Criterion = Literal["simulation", "prediction"]
 """The error that is minimised: of a free run, or of a single step. Only the second is unbiased under feedback."""
 
 _MODAL_ORDER = 12  # beyond it, only the linear part's three middle diagonals are fitted
 _SLOWER = 10  # a nonlinear system's linear part may forget this many times more slowly than the linear fit
-_HORIZONS = 4  # of a held-out run, in a window of the fit
+_LEAST_STEPS = 1000  # in a window of the fit, since slow poles hide behind the free first states of short ones
+_HISTORY = 300
 _GAIN_ITERATIONS = 12
 _MOST_CELLS = 4e7  # of a Jacobian
 
@@ -73,8 +74,12 @@ class Estimate:
     @property
     def error(self) -> float:
         """The mean log error on its own windows."""
-        squares = np.square(self.fit.trace.errors).sum((0, 1)) / self.windows.known.sum((0, 1)).clip(1)
-        return float(np.nan_to_num(np.log(squares + 1e-12).mean() / 2, nan=np.inf))
+        return _log_error(self.fit.trace, self.windows)
+
+    def error_from_history(self, windows: Windows) -> float:
+        """That of simulations whose first states are fitted to their first rows alone."""
+        first = _with_first_states(self.fit.system, windows.beginning(_HISTORY), False).first
+        return _log_error(self.fit.system.run(first, windows, False), windows)
 
     def by(self, criterion: Criterion, budget: Budget) -> Self:
         """The same system, to be fitted by this criterion from now on."""
@@ -158,7 +163,7 @@ class Estimate:
 
 def fitting_windows(records: Records, horizon: int, rows: int, shift: float = 0.5) -> Windows:
     """Long enough to show slow errors, and at least a few, however slow the plant."""
-    steps = _HORIZONS * horizon
+    steps = max(horizon, _LEAST_STEPS)
     return records.windows(steps, max(rows, 6 * steps), shift)
 
 
@@ -181,6 +186,12 @@ def _with_first_states(system: System, windows: Windows, filtering: bool) -> Fit
             step = np.linalg.pinv(hessian) @ (jacobian.swapaxes(1, 2) @ errors - doubt * first[..., None])
             first = (first + step[..., 0]).clip(-10, 10)
     return Fit(system, first, system.run(first, windows, filtering))
+
+
+def _log_error(trace: Trace, windows: Windows) -> float:
+    with np.errstate(all="ignore"):
+        squares = np.square(trace.errors).sum((0, 1)) / windows.known.sum((0, 1)).clip(1)
+    return float(np.nan_to_num(np.log(squares + 1e-12).mean() / 2, nan=np.inf))
 
 
 def _covariance(fit: Fit, weights: int) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The order in which latent models are tried. Each step up is taken while held-out runs improve and work is left."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,9 @@ _CELLS_PER_WEIGHT = 5
 _LINEAR_ITERATIONS, _FIRST_ITERATIONS, _MORE_ITERATIONS, _LEAST_ITERATIONS = 15, 50, 80, 8
 _DRAWS, _HEAT = 4, 20  # in a race, and the iterations of each
 _TEST_COST = 1.5e-3  # for each step of a held-out run
+_LAST_ROWS = 32_000  # in its last one, if that is affordable
+_LONG_RUN = 40  # horizons
+_LOST = 1.0  # a log error this much higher means that a fit has gone astray
 _BETTER = 0.02  # off the log error, for a step up to count
 _PATIENCE = 2  # steps up that may fail in a row
 _NEAR = 0.25  # orders whose linear fit is this near to the best one's log error are tried with hidden units
@@ -127,16 +130,27 @@ class Search:
         return tried._replace(score=self.judge(tried))
 
 
-def for_all_members(found: Sequence[Estimate], records: Sequence[Records], horizon: int, work: float) -> list[Estimate]:
+def for_all_members(
+    found: Sequence[Estimate], records: Sequence[Records], everything: Records, horizon: int, work: float
+) -> list[Estimate]:
     """Each member's last fit, on its own rows. One that has no fit yet, or a poor one, starts from the best."""
     best, members = min(found, key=lambda each: each.error), []
     for member, own in enumerate(records):
         start = found[member] if member < len(found) and found[member].error < best.error + _LOCAL_MINIMUM else best
-        start = start.moved_to(fitting_windows(own, horizon, _ROWS, (0.5 + member / len(records)) % 1))
-        iterations = int(np.clip(work / len(records) / start.cost, _LEAST_ITERATIONS, _FIRST_ITERATIONS))
-        members.append(start.improved(iterations, Budget(work)))
-    # On other windows a sharply nonlinear system may not find its first states.
-    return [each if each.error < best.error + 2 * _LOCAL_MINIMUM else replace(best) for each in members]
+        affordable = work / len(records) / (_FIRST_ITERATIONS * start.cost) * start.windows.outputs[..., 0].size
+        rows = int(np.clip(affordable, _ROWS, _LAST_ROWS))
+        moved = start.moved_to(fitting_windows(own, horizon, rows, (0.5 + member / len(records)) % 1))
+        iterations = int(np.clip(work / len(records) / moved.cost, _LEAST_ITERATIONS, _FIRST_ITERATIONS))
+        moved = moved.improved(iterations, Budget(work)) if np.isfinite(moved.cost) else start
+        # On other windows a sharply nonlinear system may not find its first states.
+        members.append(moved if moved.error < start.error + _LOST else start)
+    if best.radius > 1:
+        return members
+    # Free first states can hide a slow instability. A member that has one gives way to the steadiest.
+    long = everything.windows(_LONG_RUN * horizon, _LONG_RUN * horizon)
+    drifts = [each.error_from_history(long) for each in members]
+    steadiest = members[int(np.argmin(drifts))]
+    return [each if drift <= min(drifts) + _LOST else steadiest for each, drift in zip(members, drifts, strict=True)]
 
 
 def _has_rows_for(estimate: Estimate) -> bool:
