@@ -45,7 +45,7 @@ def find_reaction(table: Table, inputs: Collection[str], outputs: Collection[str
     variables = tuple(name for name in (*table.task.externals, *table.task.nodes) if name in (*inputs, *outputs))
     if not (inputs and outputs):
         return Reaction(variables, {}, 0)
-    widths = [table.widths[name] for name in variables]
+    widths = [table.scaling[name].width for name in variables]
     is_output = np.repeat([name in outputs for name in variables], widths)
     lags = _lags(table, int((~is_output).sum()))
     frames, known = _frames(table, variables, lags)

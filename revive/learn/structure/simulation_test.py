@@ -58,7 +58,9 @@ class SimulationTest:
         self._given = [*task.externals, *self.imposed]
         inputs = [each for each in self._given if each in table.widths and each != "done"]
         self._reaction = find_reaction(table, inputs, [name] if name != "done" else [])
-        self.horizon = _horizon(table, self.scored, scaling[self.scored], settings.selection.horizon)
+        stack = task.stacks.get(task.base(self.scored))
+        timed = stack.source if stack else self.scored  # the logs hold a stack only as its frames
+        self.horizon = _horizon(table, timed, scaling[timed], settings.selection.horizon)
         self._horizons = np.geomspace(min(_SHORTEST, self.horizon), self.horizon, 3).round().astype(int)
         windows = _CELLS_PER_STEP * settings.selection.horizon // (self.horizon * held_out.members)
         self._starts = _starts(held_out, max(_LEAST_WINDOWS, windows), self.horizon, settings.model.history)
@@ -83,7 +85,7 @@ class SimulationTest:
         window, reaction = rows.window, self._reaction
         logged = {name: window.held(name) for name in self._given}
         state, trace, means = simulator.begin(rows), [], {}
-        frame = sum(self._table.widths[name] for name in reaction.variables)
+        frame = sum(simulator.scaling[name].width for name in reaction.variables)
         earlier = window.valid.new_zeros(simulator.members, 1, rows.batch, reaction.lags * frame).float()
         ends = {
             name: [end.to(earlier.device) for end in logged_range(simulator.scaling[name])] for name in reaction.weights
