@@ -1,5 +1,5 @@
 # A smoke test: every phase in a few seconds, with frequent checkpoints. Its simulator is not meant for use.
-model: {members: 2, most_lags: 4}
+model: {members: 2, most_lags: 4, latent_effort: 0}
 transition: {width: 32}
 policy: {width: 32}
 cloning: {steps: 100, batch: 128, validate_every: 20, validation_rows: 512}

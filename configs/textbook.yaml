@@ -1,5 +1,5 @@
 # The work of one round of benchmarks/baselines/textbook.py, for timing. The defaults learn a better simulator sooner.
-model: {members: 2, memory: none, linear_start: false, mixture: 1, point_masses: false, saturation: false}
+model: {members: 2, candidates: network, memory: none, linear_start: false, mixture: 1, point_masses: false, saturation: false}
 transition: {backbone: res, width: 256, depth: 4, activation: relu}
 policy: {backbone: res, width: 256, depth: 4, activation: relu}
 cloning:

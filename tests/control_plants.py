@@ -12,7 +12,7 @@ import revive
 QUICK = Path(__file__).parents[1] / "configs" / "quick-policy.yaml"
 STEPS = 20
 SIMULATOR = {
-    "model": {"members": 2, "memory": "none", "mixture": 1, "point_masses": False},
+    "model": {"members": 2, "candidates": "network", "memory": "none", "mixture": 1, "point_masses": False},
     "transition": {"width": 16, "depth": 1},
     "policy": {"width": 16, "depth": 1},
     "cloning": {"steps": 60, "batch": 128, "validate_every": 30, "validation_rows": 256, "ema_decay": 0},

@@ -19,7 +19,7 @@ NOISE = 0.05
 BACKBONES = ("mlp", "res", "transformer", "ft_transformer", "gru", "lstm")
 SMALL = {"width": 8, "depth": 1}
 TINY = {
-    "model": {"members": 2, "memory": "none", "history": 3, "mixture": 1},
+    "model": {"members": 2, "candidates": "network", "memory": "none", "history": 3, "mixture": 1},
     "transition": SMALL,
     "policy": SMALL,
     "cloning": {"steps": 3, "batch": 16, "window": 4, "validate_every": 2, "validation_rows": 32, "ema_decay": 0},

@@ -11,7 +11,7 @@ import yaml
 import revive
 
 TINY = {
-    "model": {"members": 2, "most_lags": 2},
+    "model": {"members": 2, "candidates": "network", "most_lags": 2},
     "transition": {"width": 8, "depth": 1},
     "policy": {"width": 8, "depth": 1},
     "cloning": {"steps": 6, "batch": 32, "validate_every": 2, "validation_rows": 64},

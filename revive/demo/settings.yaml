@@ -1,5 +1,6 @@
 # Smaller networks and fewer steps than the defaults, which is enough for this small plant.
 # Settings that are not listed keep their defaults. For your own plant, start without this file.
+model: {latent_effort: 0}
 transition: {width: 64}
 policy: {width: 64}
 cloning: {steps: 1500}

@@ -10,7 +10,7 @@ from generated.experiment import logs, task_text
 from scoring.episodes import episode_figures
 from scoring.tasks import score
 
-TINY = ["model.members=2", "cloning.steps=20", "free_run.steps=0", "adversarial.rounds=0"]
+TINY = ["model.members=2", "model.latent_effort=0", "cloning.steps=20", "free_run.steps=0", "adversarial.rounds=0"]
 
 
 @pytest.fixture

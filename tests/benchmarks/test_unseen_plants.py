@@ -18,7 +18,7 @@ import revive
 
 QUICK = yaml.safe_load((Path(__file__).parents[2] / "configs" / "quick.yaml").read_text())
 SHORT = unseen_plants.plants()["short"]
-TINY = ["model.members=2", "cloning.steps=20", "free_run.steps=0", "adversarial.rounds=0"]
+TINY = ["model.members=2", "model.latent_effort=0", "cloning.steps=20", "free_run.steps=0", "adversarial.rounds=0"]
 
 
 def true_rollout(plant):

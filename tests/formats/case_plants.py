@@ -31,6 +31,7 @@ class Case:
 def training(seed, changes, **arguments):
     config = {
         "model.members": 2,
+        "model.candidates": "network",
         "model.history": 3,
         "transition.width": 6,
         "policy.width": 4,

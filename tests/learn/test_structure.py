@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from feedback_plants import CLOSED, OPEN, dither, gain, logged, noise, replay_error
-from plants import scramble, train
+from plants import train
 
 from revive.serve.simulator import Environment
 
@@ -91,32 +91,30 @@ def test_a_coarse_sensor_sets_the_least_spread():
 
 
 @pytest.mark.parametrize(
-    ("steps", "settings", "depth", "activation"),
+    ("settings", "shapes"),
     [
-        (99, {}, 1, "relu"),
-        (100, {}, 3, "swish"),
-        (99, {"transition.depth": 2}, 2, "relu"),
-        (99, {"transition.activation": "tanh"}, 1, "tanh"),
+        ({}, {(3, "swish"), (1, "relu")}),
+        ({"transition.depth": 2}, {(2, "swish"), (2, "relu")}),
+        ({"transition.activation": "tanh"}, {(3, "tanh"), (1, "tanh")}),
+        ({"transition.depth": 2, "transition.activation": "tanh"}, {(2, "tanh")}),
     ],
 )
-def test_short_logs_get_a_shallow_transition_unless_the_settings_say_otherwise(steps, settings, depth, activation):
-    plant = logged(lambda x, u, rng: 0.5 * x + u[-1], dither, count=20, steps=steps)
-    unset = plant.learner(AUTO | {"transition.depth": None} | settings).simulator
-    spelt_out = plant.learner(AUTO | {"transition.depth": depth, "transition.activation": activation}).simulator
-    start, given = {"x": np.ones((1, 1))}, {"u": np.ones((1, 3, 1))}
-    runs = [Environment(scramble(each)).rollout(start, given)["next_x"] for each in (unset, spelt_out)]
-    assert np.array_equal(*runs)
+def test_a_deep_and_a_shallow_network_compete_in_what_the_settings_leave_open(settings, shapes):
+    compared = LINEAR.learner({"transition.depth": None} | settings).comparisons["next_x"]
+    networks = [each.structure.shape for each in compared.candidates if each.eligible]
+    assert {(shape.depth, shape.activation) for shape in networks} == shapes
 
 
-@pytest.mark.parametrize(
-    ("control", "graph", "feedback"),
-    [
-        (dither, OPEN, False),
-        (lambda x, rng: -x + noise(0.3, x, rng), OPEN, True),
-        (dither, CLOSED, True),
-    ],
-)
-def test_feedback_is_found_in_the_graph_or_in_the_logs(control, graph, feedback):
+@pytest.mark.parametrize("steps", [20, 150])
+def test_a_plant_that_needs_no_depth_gets_the_shallow_network_however_long_its_logs(steps):
+    plant = logged(lambda x, u, rng: 0.5 * x + u[-1] + noise(0.05, x, rng), dither, steps=steps)
+    shape = plan(plant, {"transition.depth": None}).shape
+    assert (shape.depth, shape.activation) == (1, "relu")
+
+
+@pytest.mark.parametrize("graph", [OPEN, CLOSED])
+@pytest.mark.parametrize(("control", "feedback"), [(dither, False), (lambda x, rng: -x + noise(0.3, x, rng), True)])
+def test_feedback_is_found_in_the_logs_whatever_the_graph_says(control, graph, feedback):
     plant = logged(lambda x, u, rng: 0.8 * x + 0.5 * u[-1] + noise(0.1, x, rng), control, graph)
     assert plant.learner(AUTO).simulator.structure.feedback is feedback
 

@@ -61,7 +61,7 @@ class DelayLine(LearnedNode):
         delay = max(range(1, 8), key=lambda lag: np.corrcoef(outlet[lag:], inlet[:-lag])[0, 1])
         return DelayStructure(
             kind=cls.kind, shape=resolve_shape(setup.task, setup.name, setup.settings), delay=delay
-        ), None
+        )
 
     def start(self, training, sample):
         self.slope.copy_(0.5 * sample.values[self.name].std() / sample.values[self.inputs[0]].std())

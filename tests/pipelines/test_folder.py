@@ -14,8 +14,7 @@ from run_plants import Plant, contents, edit, record, rollout
 import revive
 from revive import ReviveError
 from revive.logs.logs import Logs, Source
-from revive.model.narx.selection import SHALLOW
-from revive.model.nodes.base import DEEP
+from revive.model.nodes.base import DEEP, SHALLOW
 from revive.store import sample
 from revive.store.files import FORMAT, read_tensors, write_tensors
 
