@@ -9,6 +9,7 @@ import torch
 
 from revive.learn.job import Job
 from revive.learn.learner import Learner
+from revive.model.nodes.state_space import StateSpaceStructure
 from revive.task.parsing.task_file import parse_task
 from revive.task.settings.learning import Settings
 from revive.task.settings.sources import read_settings
@@ -61,6 +62,8 @@ class Plant:
     sections: dict = field(default_factory=dict)
     files: dict = field(default_factory=dict)
     """Python source by stem. `losses` and `rules` take those roles."""
+    state_spaces: dict = field(default_factory=dict)
+    """The nodes that get a latent state whatever a contest would choose, each with some fields of its structure."""
 
     def with_nodes(self, **nodes):
         return replace(self, sections=self.sections | {"nodes": self.sections.get("nodes", {}) | nodes})
@@ -88,9 +91,18 @@ class Plant:
 
     def learner(self, settings=None, seed=0, device="cpu", workers=None):
         """At its least-squares start. `settings` has dotted names, and changes `TINY`."""
-        learner = Learner(self.job(settings, seed), torch.device(device), workers=workers)
+        job = self.job(settings, seed)
+        learner = Learner(job, torch.device(device), self._structure(job) if self.state_spaces else None, workers)
         learner.prepare()
         return learner
+
+    def _structure(self, job):
+        chosen = Learner(job, torch.device("cpu")).simulator.structure
+        nodes, usual = dict(chosen.nodes), {"units": 0, "criterion": "prediction", "stable": True, "horizon": 8}
+        for name, fields in self.state_spaces.items():
+            shared = {"kind": "state_space", "shape": nodes[name].shape, "noise": nodes[name].noise}
+            nodes[name] = StateSpaceStructure(**shared | usual | fields)
+        return chosen.model_copy(update={"nodes": nodes})
 
 
 class Notes:
@@ -260,6 +272,10 @@ PLANTS = {
     "one-row trajectories": Plant(arrays=record((1,) * 96)),
     "one long trajectory": Plant(arrays=record((160,))).with_arrays(next_x=None),
     "flat sensor": Plant().with_arrays(e=np.full((192, 1), 1e6)),
+    "state space and gaps": replace(_gaps(), state_spaces={"next_x": {"order": 2, "delays": (0, 0)}}),
+    "state-space measurement": Plant(
+        PLAIN.graph | {"y": ["u", "e"]}, state_spaces={"y": {"order": 2, "delays": (1, 2), "criterion": "simulation"}}
+    ),
     "contextual": PLAIN.with_nodes(u={"backbone": "contextual_lstm"}, next_x={"backbone": "contextual_gru"}),
     "counters": PLAIN.with_nodes(u={"step_input": True, "traj_id": True}, next_x={"step_input": True}),
     "custom": custom(PLAIN, u="Noisy", next_x="Line"),

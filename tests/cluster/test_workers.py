@@ -10,6 +10,7 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from plants import PLANTS
 from rich.console import Console
 from run_plants import Plant, edit, record
 
@@ -88,6 +89,25 @@ def test_workers_agree_on_every_weight_figure_and_decision_of_the_gate(size, gen
     for other_lines, other_states in others:
         assert other_lines == lines
         torch.testing.assert_close(other_states, states, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("kind", ["state space and gaps", "state-space measurement"])
+def test_workers_get_a_fitted_latent_state_and_learn_its_noise_as_one_would(kind):
+    plant, settings = PLANTS[kind], {"adversarial.rounds": 0}
+    started = plant.learner(settings).simulator
+    factory = pickle.loads(pickle.dumps(SimulatorLearnerFactory(plant.job(settings), started)))
+
+    def learn(workers):
+        learner = factory(CPU, workers)
+        learner.learn(Mock())
+        return learner.simulator.state_dict()
+
+    alone, halves = learn(ProcessGroup()), together(2, learn)
+    torch.testing.assert_close(halves[0], halves[1], rtol=0, atol=0)
+    torch.testing.assert_close(halves[0], alone, rtol=1e-3, atol=1e-4)
+    systems = {name: tensor for name, tensor in started.state_dict().items() if ".filter." in name}
+    assert systems
+    torch.testing.assert_close({name: halves[1][name] for name in systems}, systems, rtol=0, atol=0)
 
 
 def test_a_worker_without_the_users_files_learns_what_one_with_them_does(tmp_path):

@@ -99,6 +99,7 @@ metadata:
         2,
         {
             "model.most_lags": 2,
+            "transition": {"depth": 3, "activation": "swish"},
             # Free runs move a mixture's weights by rounding noise, which depends on the CPU. At this rate none is kept.
             "free_run.rate": 0.5,
             "free_run.feedback": "no",
@@ -331,4 +332,40 @@ metadata:
     search=True,
 )
 
-CASES = {"deep": DEEP, "own_code": OWN_CODE, "backbones": BACKBONES, "plain": PLAIN}
+
+def pipe_logs(rng, rows=600):
+    """Two noisy sensors: one at the end of a long pipe, and one in a room that the weather warms up to a limit."""
+    u, w, x, y = *rng.normal(size=(2, rows)), *np.zeros((2, rows + 1))
+    for t in range(rows):
+        x[t + 1] = 0.8 * x[t] + 0.3 * u[t - 8]
+        y[t] = 0.8 * y[t - 1] + 0.5 * np.tanh(3 * w[t])
+    return {"x": x[:-1] + 0.1 * rng.normal(size=rows), "u": u, "w": w, "y": y[:-1] + 0.1 * rng.normal(size=rows)}
+
+
+LATENT = Case(
+    pipe_logs,
+    files={
+        "task.yaml": """\
+metadata:
+  graph:
+    u: [x]
+    y: [w]
+    next_x: [x, u]
+  columns:
+    - outlet: {dim: x, type: continuous}
+    - inlet: {dim: u, type: continuous}
+    - weather: {dim: w, type: continuous}
+    - room: {dim: y, type: continuous}
+""",
+        "reward.py": 'def get_reward(data):\n    return -(data["next_x"] - 1).square() - data["u"].square()\n',
+    },
+    train=training(1, {"model": {"candidates": "all", "latent_effort": 0.05, "most_lags": 1}}),
+    policies=[control(4, ["u"], {"optimiser": "gradient", "gradient": SEARCH})],
+    states=["x"],
+    externals=["w"],
+    features={"next_x order", "next_x dead time", "y order", "y units"},
+    stops={"cloning", "adversarial"},
+    exports=["simulator"],
+)
+
+CASES = {"deep": DEEP, "own_code": OWN_CODE, "backbones": BACKBONES, "plain": PLAIN, "latent": LATENT}

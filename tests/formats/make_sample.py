@@ -1,6 +1,8 @@
 """Stores tiny runs, policies, checkpoints and ONNX files of the present release, for later releases to open.
 
-PYTHONPATH=tests .venv/bin/python tests/formats/make_sample.py
+PYTHONPATH=tests .venv/bin/python tests/formats/make_sample.py [CASE ...]
+
+Named cases go into `unreleased`, and replace what is there. That is for a case that no release has yet.
 """
 
 import json
@@ -12,7 +14,7 @@ from unittest.mock import patch
 
 import numpy as np
 from formats.case_plants import CASES
-from formats.stored import CASE_FOLDERS, actions, export, find_policy, learn, metrics, rollouts
+from formats.stored import CASE_FOLDERS, UNRELEASED, actions, export, find_policy, learn, metrics, rollouts
 from optuna.distributions import CategoricalDistribution, FloatDistribution, distribution_to_json
 
 import revive
@@ -28,7 +30,8 @@ def features(run):
     structure, found = json.loads((run / "run.json").read_text())["structure"], set()
     for name, node in structure["nodes"].items():
         noise = node.get("noise", {})
-        has = {key: (node | noise).get(key) for key in ("lags", "latent", "floors", "limits")} | {
+        has = {key: (node | noise).get(key) for key in ("lags", "latent", "order", "units", "floors", "limits")} | {
+            "dead time": any(node.get("delays", ())),
             "deep": node["shape"]["depth"] == 3,
             "shallow": node["shape"]["depth"] == 1,
             "products": node.get("degree", 1) > 1,
@@ -146,6 +149,12 @@ def make_case(case, folder):
 
 
 if __name__ == "__main__":
+    if sys.argv[1:]:
+        for name in sys.argv[1:]:
+            case, folder = CASES[name], UNRELEASED / name
+            shutil.rmtree(folder, ignore_errors=True)
+            print(make_case(case, folder))
+        sys.exit()
     target = CASE_FOLDERS / revive.__version__
     if target.exists():
         sys.exit(f"{target} exists. A released sample is never replaced; delete it only if it was not released.")

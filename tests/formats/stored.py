@@ -11,6 +11,7 @@ import revive
 from revive.cli import main
 
 CASE_FOLDERS = Path(__file__).parent / "cases"
+UNRELEASED = CASE_FOLDERS / "unreleased"
 
 
 def expected(case):

@@ -10,6 +10,7 @@ from formats.case_plants import CASES
 from formats.make_sample import make_case
 from formats.stored import (
     CASE_FOLDERS,
+    UNRELEASED,
     actions,
     assert_close,
     assert_same_course,
@@ -73,7 +74,8 @@ def play(file, steps):
 
 
 def test_this_release_has_every_case():
-    assert {folder.name for folder in (CASE_FOLDERS / revive.__version__).iterdir()} == CASES.keys()
+    folders = [*(CASE_FOLDERS / revive.__version__).iterdir(), *UNRELEASED.glob("*")]
+    assert sorted(folder.name for folder in folders) == sorted(CASES)
 
 
 @pytest.mark.parametrize("name", STORED)

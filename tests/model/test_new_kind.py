@@ -59,9 +59,7 @@ class DelayLine(LearnedNode):
     def select_structure(cls, setup, folds, generator):
         outlet, inlet = (folds.table.logs.values[name][:, 0] for name in (setup.name, *setup.node.inputs))
         delay = max(range(1, 8), key=lambda lag: np.corrcoef(outlet[lag:], inlet[:-lag])[0, 1])
-        return DelayStructure(
-            kind=cls.kind, shape=resolve_shape(setup.task, setup.name, setup.settings), delay=delay
-        )
+        return DelayStructure(kind=cls.kind, shape=resolve_shape(setup.task, setup.name, setup.settings), delay=delay)
 
     def start(self, training, sample):
         self.slope.copy_(0.5 * sample.values[self.name].std() / sample.values[self.inputs[0]].std())

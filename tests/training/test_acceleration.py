@@ -82,6 +82,8 @@ def test_no_kind_of_step_waits_for_the_host():
         ("done", {}),
         ("counters", {}),
         ("custom", {}),
+        ("state space and gaps", {"adversarial.adapt_std": "max"}),
+        ("state-space measurement", {"adversarial.generator": "svg", "free_run.steps": 1}),
         ("cut stacks and a frozen node", {}),
     ],
 )
@@ -142,8 +144,9 @@ def test_the_watch_finds_tensors_that_are_not_on_the_device(step, found):
     [
         (USER_CODE, {"adversarial": EXTRAS}),
         (PLANTS["recurrent"], {"adversarial.generator": "svg", "free_run.steps": 10}),
+        (PLANTS["state-space measurement"], {"free_run.steps": 10}),
     ],
-    ids=["ppo", "svg"],
+    ids=["ppo", "svg", "state space"],
 )
 def test_a_captured_run_equals_the_eager_one(plant, settings, device):
     settings = settings | {"cloning.steps": 6, "adversarial.rounds": 6, "selection.quick_every": 1}

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from data_plants import warnings_logged
+from latent_plants import LATENT, MURKY
 from plants import BACKBONES, PLAIN, PLANTS, Notes, train
 
 from revive.control.actions import choose_actions
@@ -43,6 +44,12 @@ def test_every_kind_of_graph_is_captured(kind, float32):
     assert_captured_like_eager(trainer(PLANTS[kind], {"adversarial.generator": generator}))
 
 
+def test_the_contest_scores_its_candidates_as_on_the_cpu():
+    on_cpu, on_gpu = (MURKY.learner(LATENT, device=device).comparisons["next_x"] for device in ("cpu", "cuda"))
+    assert on_gpu.winner.structure.kind == "state_space"
+    assert on_gpu.winner.errors.score == pytest.approx(on_cpu.winner.errors.score, abs=0.02)
+
+
 @pytest.mark.parametrize("backbone", BACKBONES)
 def test_every_backbone_is_captured_in_bfloat16(backbone):
     shape = {"backbone": backbone, "normalization": "bn", "depth": 2}
@@ -52,7 +59,7 @@ def test_every_backbone_is_captured_in_bfloat16(backbone):
     assert not any(line["skipped"] for line in lines)
 
 
-@pytest.mark.parametrize("kind", ["plain", "mixed columns", "done"])
+@pytest.mark.parametrize("kind", ["plain", "mixed columns", "done", "state space and gaps"])
 @pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
 def test_every_policy_search_is_captured(optimiser, kind):
     learner = PLANTS[kind].learner(device="cuda")

@@ -49,8 +49,9 @@ def test_the_stand_in_refuses_what_a_gpu_would():
         (PLANTS["no controller"], "ppo"),
         (PLANTS["hidden through a hidden function"].with_nodes(h={"memory": {"lags": 1, "latent": 2}}), "svg"),
         (wrapping("lags"), "ppo"),
+        (PLANTS["state-space measurement"], "svg"),
     ],
-    ids=["stack", "effect", "open loop", "hidden", "angles"],
+    ids=["stack", "effect", "open loop", "hidden", "angles", "state space"],
 )
 @pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_every_phase_and_the_public_rollout_run_on_another_device(plant, generator):
