@@ -58,10 +58,10 @@ class SimulationTest:
         self._given = [*task.externals, *self.imposed]
         inputs = [each for each in self._given if each in table.widths and each != "done"]
         self._reaction = find_reaction(table, inputs, [name] if name != "done" else [])
-        self.horizon = _horizon(table, self.scored, scaling[self.scored], settings.selection.horizon)
-        self._horizons = np.ceil([_SHORTEST, (_SHORTEST * self.horizon) ** 0.5, self.horizon / 2, self.horizon]).astype(
-            int
-        )
+        stack = task.stacks.get(task.base(self.scored))
+        timed = stack.source if stack else self.scored  # the logs hold a stack only as its frames
+        self.horizon = steps = _horizon(table, timed, scaling[timed], settings.selection.horizon)
+        self._horizons = np.ceil([_SHORTEST, (_SHORTEST * steps) ** 0.5, steps / 2, steps]).astype(int)
         windows = _CELLS_PER_STEP * settings.selection.horizon // (self.horizon * held_out.members)
         self._starts = _starts(held_out, max(_LEAST_WINDOWS, windows), self.horizon, settings.model.history)
         self._everywhere = Split(table, np.ones_like(held_out.allowed), "logged")
@@ -85,7 +85,7 @@ class SimulationTest:
         window, reaction = rows.window, self._reaction
         logged = {name: window.held(name) for name in self._given}
         state, trace, means = simulator.begin(rows), [], {}
-        frame = sum(self._table.widths[name] for name in reaction.variables)
+        frame = sum(simulator.scaling[name].width for name in reaction.variables)
         earlier = window.valid.new_zeros(simulator.members, 1, rows.batch, reaction.lags * frame).float()
         ends = {
             name: [end.to(earlier.device) for end in logged_range(simulator.scaling[name])] for name in reaction.weights
