@@ -32,11 +32,11 @@ class Job:
     @classmethod
     def read(cls, task: Task, data: Data, val: Data | None, settings: Settings, seed: int, code: UserCode) -> "Job":
         split, seed = settings.data, operator.index(seed)
-        logs = read_logs(task, data, code.experts, split.strict)
+        logs = read_logs(task, data, code.experts, split.strict, split.mask_faults)
         _check_stacks(task, logs)
         scaling, training_rows = fit_scaling(task, with_counters(task, logs, logs.rows)), logs.rows
         if val is not None:
-            validation = read_logs(task, val, code.experts, split.strict)
+            validation = read_logs(task, val, code.experts, split.strict, split.mask_faults)
             _check_apart(logs, validation)
             logs = concatenate([logs, validation])
         rng, validation_rows = np.random.default_rng(derive(seed, "folds")), logs.rows - training_rows

@@ -81,12 +81,10 @@ def check_cells(task: Task, logs: Logs, name: str) -> None:
         _check_magnitude(cells, place)
         if place.column.kind == "category":
             _check_category(cells, place)
-        elif not place.column.wraps:
-            _check_bounds(cells, place)
 
 
 def check_whole(task: Task, logs: Logs) -> None:
-    """The checks that need all sources together."""
+    """The checks that need all sources together, or that must wait until failed readings are masked."""
     for name in (name for name in (*task.states, *task.externals) if name in logs.values):
         for place in column_places(task, logs, name):
             if np.isnan(place.cells).all():
@@ -94,10 +92,23 @@ def check_whole(task: Task, logs: Logs) -> None:
                 raise ReviveError(
                     f"{files}, {place}: every cell is missing. Fill the column, or remove it from the task."
                 )
+    for name in logs.values:
+        for place in column_places(task, logs, name):
+            bounded = (place.column.low, place.column.high) != (None, None)
+            if bounded and place.column.kind != "category" and not place.column.wraps:
+                _check_bounds(_own_cells(task, place), place)
     for name in (name for name in logs.values if task.base(name) == name):
         for place in (place for place in column_places(task, logs, name) if place.column.kind == "discrete"):
             shared = [array[:, place.position] for other, array in logs.values.items() if task.base(other) == name]
             _check_grid(place.cells.astype(np.float64), *range_in_force(place.column, extremes(shared)), place)
+
+
+def _own_cells(task: Task, place: ColumnPlace) -> np.ndarray:
+    """In float64. Of `next_x`, only those that the following row of `x` does not repeat."""
+    cells, state = place.cells.astype(np.float64), task.base(place.variable)
+    if state != place.variable:
+        cells[:-1][cells[:-1] == place.logs.values[state][1:, place.position]] = np.nan
+    return cells
 
 
 def _check_magnitude(cells: np.ndarray, place: ColumnPlace) -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -20,7 +20,8 @@ class Source:
     begin: int
     end: int
     digest: str = ""
-    """For a table, a hash of its own stamps and values, independent of the files that it was joined to."""
+    """For a table, a hash of its own stamps and values, independent of the files that it was joined to. For arrays
+    in which failed readings were masked, their fingerprint before that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,8 @@ class Logs:
     """Each row's line in its table, int32 [N]. 0 for a masked row in a gap, and -1 for a row of an array file."""
     findings: tuple[Finding, ...] = ()
     """What reading left out or masked."""
+    faults: dict[str, np.ndarray] = field(default_factory=dict)
+    """The cells that were masked as failed readings, bool [N, W], for each variable that has any."""
 
     @property
     def rows(self) -> int:
@@ -50,6 +53,13 @@ class Logs:
     @property
     def begins(self) -> np.ndarray:
         return np.concatenate([[0], self.ends[:-1]]).astype(np.int64)
+
+    @property
+    def follows(self) -> np.ndarray:
+        """False for each trajectory's first row, bool [N]."""
+        follows = np.ones(self.rows, bool)
+        follows[self.begins] = False
+        return follows
 
     @property
     def logged(self) -> np.ndarray:
@@ -69,6 +79,7 @@ class Logs:
             stamps=None if self.stamps is None else self.stamps[rows],
             lines=None if self.lines is None else self.lines[rows],
             findings=tuple(finding for finding in self.findings if finding.file == source.name),
+            faults={name: mask[rows] for name, mask in self.faults.items()},
         )
 
     def fingerprint_of(self, source: Source) -> str:
@@ -124,6 +135,7 @@ def concatenate(parts: Sequence[Logs]) -> Logs:
         dated=any(part.dated for part in parts),
         lines=_by_row(parts, [part.lines for part in parts], np.int32(-1)),
         findings=tuple(finding for part in parts for finding in part.findings),
+        faults={name: _faults(parts, name, widths[name]) for name in widths if any(name in p.faults for p in parts)},
     )
 
 
@@ -136,3 +148,7 @@ def _by_row(parts: Sequence[Logs], arrays: Sequence[np.ndarray | None], blank: n
 
 def _or_missing(part: Logs, name: str, width: int) -> np.ndarray:
     return part.values.get(name, np.broadcast_to(np.float32(np.nan), (part.rows, width)))
+
+
+def _faults(parts: Sequence[Logs], name: str, width: int) -> np.ndarray:
+    return np.concatenate([part.faults.get(name, np.zeros((part.rows, width), bool)) for part in parts])

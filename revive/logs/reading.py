@@ -8,23 +8,36 @@ from typing import Any
 from loguru import logger
 
 from revive.logs.array_files import read_array_file
+from revive.logs.audit.audit import Audit
 from revive.logs.cell_checks import check_cells, check_whole
 from revive.logs.derivation import Derivation
+from revive.logs.faults.masking import KINDS, mask_faults, mask_huge
 from revive.logs.logs import Logs, concatenate
 from revive.logs.recording import ended_by, from_mapping, narrowed, supplied_logs, wanted_arrays
 from revive.logs.sources import Data, is_table, named_sources
-from revive.task import Expert, Task, ancestors
+from revive.task import Expert, Settings, Task, ancestors, experts_only
 
 
-def read_logs(task: Task, sources: Data, experts: Mapping[str, Expert], strict: bool = True) -> Logs:
+def read_logs(task: Task, sources: Data, experts: Mapping[str, Expert], strict: bool = True, masking: bool = False) -> Logs:
     """Each source is a path, a glob pattern, a pandas frame or a mapping of arrays.
 
     Unless `strict`, an array that disagrees with its function, or with the following row, gets only a warning.
+    With `masking`, failed readings are blanked, and named in the findings.
     """
-    parts = [_complete(task, part, experts, strict) for part in _supplied(task, named_sources(sources))]
+    supplied = _supplied(task, named_sources(sources))
+    parts = [_complete(task, mask_huge(task, part) if masking else part, experts, strict) for part in supplied]
     _warn_of_partial_variables(parts)
     logs = replace(concatenate(parts), period=task.period)
+    if masking:
+        logs = mask_faults(task, logs)
     check_whole(task, logs)
+    return logs
+
+
+def read_as_in_training(task: Task, sources: Data, settings: Settings) -> Logs:
+    """Further logs for a trained run. No audit follows, so any failed readings are named here."""
+    logs = read_logs(task, sources, experts_only(task), settings.data.strict, settings.data.mask_faults)
+    Audit(tuple(finding for finding in logs.findings if finding.kind in KINDS)).warn()
     return logs
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from revive.evaluation.figures import measure
 from revive.evaluation.replay import Replay, Training
-from revive.logs.reading import read_logs
+from revive.logs.reading import read_as_in_training
 from revive.logs.sources import Data, File
 from revive.store import RunFolder, read_sample
 from revive.task import experts_only
@@ -30,7 +30,7 @@ def evaluate(
 
 def open_replay(folder: RunFolder, data: Data, device: str) -> Replay:
     record, simulator = folder.read_record(), folder.load(choose_device(device))
-    logs = read_logs(simulator.task, data, experts_only(simulator.task), record.settings.data.strict)
+    logs = read_as_in_training(simulator.task, data, record.settings)
     sample, folds = read_sample(folder.sample)
     validated = any(file.validation for file in record.data)  # then fold 0 is exactly the validation files
     fingerprints = frozenset(file.fingerprint for file in record.data)

@@ -23,7 +23,7 @@ from revive.control.verdict import Comparison, judge
 from revive.control.verdict_views import plot_verdict, verdict_table
 from revive.errors import ReviveError
 from revive.logs.logs import Logs
-from revive.logs.reading import read_logs
+from revive.logs.reading import read_as_in_training
 from revive.logs.sources import Data, File
 from revive.model import Simulator
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
@@ -133,7 +133,7 @@ def make_env(
 def logs_for(folder: RunFolder, simulator: Simulator, data: Data | None) -> Logs:
     if data is None:
         return read_sample(folder.sample)[0]
-    return read_logs(simulator.task, data, experts_only(simulator.task), simulator.settings.data.strict)
+    return read_as_in_training(simulator.task, data, simulator.settings)
 
 
 def as_names(nodes: str | Sequence[str]) -> list[str]:

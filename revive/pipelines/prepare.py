@@ -57,4 +57,4 @@ def check(task: File, data: Data) -> "Audit":
     from revive.logs.reading import read_logs
 
     graph = read_task(Path(task))
-    return audit(graph, read_logs(graph, data, experts_only(graph), strict=False))
+    return audit(graph, read_logs(graph, data, experts_only(graph), strict=False, masking=True))

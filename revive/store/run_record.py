@@ -4,6 +4,8 @@ import hashlib
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import field_validator
+
 from revive.dataset import scaling_to_json
 from revive.learn.job import Job
 from revive.model import ModelStructure
@@ -30,6 +32,14 @@ class RunRecord(Section):
     scaling: dict[str, Any]
     structure: ModelStructure
     finished: bool
+
+    @field_validator("settings", mode="before")
+    @classmethod
+    def _unmasked_unless_stated(cls, stored: Any) -> Any:
+        """Versions up to 0.2.0 masked no failed readings, and their runs go on in that way."""
+        if isinstance(stored, dict) and isinstance(stored.get("data"), dict):
+            return stored | {"data": {"mask_faults": False} | stored["data"]}
+        return stored
 
     @classmethod
     def of(cls, job: Job, structure: ModelStructure) -> Self:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from data_plants import NUMBER, make_task, warnings_logged
@@ -27,7 +29,7 @@ def warnings(result):
     return [(each.kind, each.column, each.row) for each in result.findings if each.level == "warning"]
 
 
-@pytest.mark.parametrize("delay", [1, 4, 17])
+@pytest.mark.parametrize("delay", [1, 4, 17, 100, 333])
 def test_a_healthy_plant_gets_no_warning_and_its_delay(delay):
     (finding,) = audited(*plant(delay)).findings
     assert f"to x0: {delay} step{'s' * (delay > 1)} (down); to x1: no clear effect" in finding.text
@@ -89,3 +91,25 @@ def test_signals_that_are_merely_set_at_the_same_times_do_not_explain_each_other
     assert not relations.copies(valve, 1.0 * (switch > 0))
     assert relations.explained_by(other, valve) < 0.95
     assert relations.copies(valve, 1.0 * (valve > 0))
+
+
+@pytest.mark.parametrize("delay", [2, 70, 150, 400])
+@pytest.mark.parametrize("trait", ["held", "blanks", "repeating"])
+def test_a_long_dead_time_is_found_under_slow_actions(delay, trait):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(size=ROWS), rng.integers(5, 40, ROWS))[:ROWS]
+    u = np.resize(u[: delay + 45], ROWS) if trait == "repeating" else u
+    x = np.zeros(ROWS)
+    for row in range(ROWS - 1):
+        x[row + 1] = 0.8 * x[row] + 0.4 * u[max(row + 1 - delay, 0)] + rng.normal(0, 0.003)
+    u = spoiled(u, slice(None, None, 50), np.nan) if trait == "blanks" else u
+    (text,) = (each.text for each in audited(x, u).findings if each.kind == "delay")
+    assert f"to x0: {delay} steps (up)" in text
+
+
+def test_a_daily_cycle_is_no_dead_time():
+    rng, day = np.random.default_rng(0), 2 * np.pi * np.arange(ROWS) / 288
+    u = np.sin(day) + rng.normal(0, 0.2, ROWS)
+    x = np.cumsum(0.3 * np.sin(day - 2.5) + rng.normal(size=ROWS))
+    (text,) = (each.text for each in audited(x, u).findings if each.kind == "delay")
+    assert not re.search(r"\d{3} steps", text)

@@ -13,13 +13,16 @@ from revive.logs.cell_checks import ColumnPlace, column_places
 from revive.logs.clock import steps_text
 from revive.logs.findings import Finding, counted
 from revive.logs.logs import Logs
+from revive.logs.wrapping import period_of, short_way
 from revive.task import Task
 
 MAX_COMPARED = 200
 _MAX_WARNINGS = 20
 _MAX_WARNINGS_PER_KIND = 4
 _DETERMINED_R2 = 0.95
-_MAX_LAG = 60
+_MAX_LAG = 500
+_LEAST_MAX_LAG = 128
+_LAGS_IN_ALL = 4000  # over all actions
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,8 @@ class _Relations:
             for at, place in enumerate(self.places)
             if place.variable in (*task.states, *task.externals) and place.variable not in actions
         ]
+        follows = logs.follows
+        self.periods = {at: period_of(self.places[at].column, self.places[at].cells, follows) for at in self.states}
         self.rows = relations.sample_rows(logs.rows, len(self.places))
         self.trajectory = np.searchsorted(logs.ends, self.rows, "right")
         self.now, self.before, self.after = (self._table(offset) for offset in (0, -1, 1))
@@ -146,18 +151,30 @@ class _Relations:
         if not states or not relations.standardise(self.now[:, [action]]).any():
             return
         lengths = (self.logs.ends - self.logs.begins)[self.trajectory]
-        max_lag = int(min(_MAX_LAG, np.median(lengths) // 4))
-        lagged = np.stack([self._cells(action, -lag) for lag in range(max_lag + 1)], 1)
+        affordable = np.clip(_LAGS_IN_ALL // len(self.actions), _LEAST_MAX_LAG, _MAX_LAG)
+        max_lag = int(min(affordable, np.median(lengths) // 3))
         others = [at for at in self.actions if at != action]
-        baseline = np.concatenate([self.now[:, leaves + others], self.before[:, states]], 1)
-        changes = (self.after - self.now)[:, states]
-        complete = ~np.isnan(lagged).any(1) & ~np.isnan(baseline[:, np.isnan(baseline).mean(0) < 0.1]).any(1)
-        found = relations.delays(changes[complete], baseline[complete], lagged[complete])
+        baseline = np.concatenate([self.now[:, leaves + others], self._changes(self.before, self.now, states)], 1)
+        changes = self._changes(self.now, self.after, states)
+        ages = self.rows - self.logs.begins[self.trajectory]
+        complete = (ages >= max_lag) & ~np.isnan(self.now[:, action])
+        complete &= ~np.isnan(baseline[:, np.isnan(baseline).mean(0) < 0.1]).any(1)
+        cells = _held(self.places[action].cells)
+        found = relations.delays(changes[complete], baseline[complete], cells, self.rows[complete], max_lag)
         parts = [self._delay_text(at, delay) for at, delay in zip(states, found, strict=True)]
         yield self.places[action].finding("delay", "note", f"apparent delay {'; '.join(parts)}.")
+
+    def _changes(self, first: np.ndarray, second: np.ndarray, states: list[int]) -> np.ndarray:
+        return np.stack([short_way(second[:, at] - first[:, at], self.periods[at]) for at in states], 1)
 
     def _delay_text(self, state: int, delay: tuple[int, int] | None) -> str:
         name = self.places[state].column.short
         if delay is None:
             return f"to {name}: no clear effect"
         return f"to {name}: {steps_text(delay[0] + 1, self.logs.period)} ({'up' if delay[1] > 0 else 'down'})"
+
+
+def _held(cells: np.ndarray) -> np.ndarray:
+    """Each blank takes the last value before it, or one blank would spoil hundreds of rows of lags."""
+    missing = np.isnan(cells)
+    return cells[np.maximum.accumulate(np.where(missing, 0, np.arange(len(cells))))] if missing.any() else cells

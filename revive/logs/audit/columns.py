@@ -6,6 +6,7 @@ import numpy as np
 
 from revive.logs.cell_checks import ColumnPlace
 from revive.logs.findings import Finding, counted
+from revive.logs.wrapping import guess_turn
 
 _SAMPLE = 10_000
 _OUTLIER_RANGES = 10  # distance from the middle 96% of a column, in widths of that range
@@ -18,7 +19,9 @@ _FEW_MOVES = 3
 
 def audit_column(place: ColumnPlace, cells: np.ndarray, is_action: bool) -> Iterator[Finding]:
     missing = np.isnan(cells)
-    logged = place.logs.logged
+    logged, faults = place.logs.logged, place.logs.faults.get(place.variable)
+    if faults is not None:  # they have findings of their own
+        logged = logged & ~faults[:, place.position]
     yield from place.findings(
         "missing",
         missing & logged,
@@ -36,6 +39,7 @@ def audit_column(place: ColumnPlace, cells: np.ndarray, is_action: bool) -> Iter
         yield from _idle(place, present)
     if place.column.kind == "continuous":
         yield from _outlying(place, cells, present)
+        yield from _wrapping(place, cells)
         if not is_action and not place.column.clock:
             yield from _stuck(place, cells)
 
@@ -53,6 +57,11 @@ def _idle(place: ColumnPlace, present: np.ndarray) -> Iterator[Finding]:
     else:
         return
     yield place.finding("idle_action", "warning", f"hardly varies: {how}. Its effect can hardly be learned.")
+
+
+def _wrapping(place: ColumnPlace, cells: np.ndarray) -> Iterator[Finding]:
+    if not (place.column.wraps or place.column.clock) and (turn := guess_turn(cells, place.logs.follows)):
+        yield place.finding("wraps", "warning", f"{turn.evidence}. If it is an angle, declare `{turn.declaration}`.")
 
 
 def _outlying(place: ColumnPlace, cells: np.ndarray, present: np.ndarray) -> Iterator[Finding]:

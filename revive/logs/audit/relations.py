@@ -10,6 +10,11 @@ _MAX_CELLS = 2_000_000
 _MIN_ROWS = 30
 _BINS = 32
 _MOVES_PER_BIN = 4
+_LAGS_AT_ONCE = 64
+_PEAK_SHARE = 0.5
+_NEAR_LAGS = 60
+_BEYOND_DOUBT = 0.5  # a partial correlation
+_OVER_CHANCE = 1.5
 _SIGNIFICANT = 5.0  # standard errors; generous, since residuals of neighbouring rows are seldom independent
 
 
@@ -75,28 +80,55 @@ def determined_share(action: np.ndarray, causes: np.ndarray) -> float:
     if not causes.shape[1] or len(action) < 10 * causes.shape[1]:
         return 0.0
     filled = standardise(causes)
-    mix = filled @ _least_squares(filled, action - action.mean())
+    mix = filled @ (_pseudo_inverse(filled) @ (action - action.mean()))
     return max(explained_by(cause, action) for cause in [mix, *causes.T])
 
 
-def delays(changes: np.ndarray, baseline: np.ndarray, lagged: np.ndarray) -> list[tuple[int, int] | None]:
+def delays(
+    changes: np.ndarray, baseline: np.ndarray, action: np.ndarray, rows: np.ndarray, max_lag: int
+) -> list[tuple[int, int] | None]:
     """For each state, the action's lag with the largest partial correlation to its change, and the sign, or None.
 
-    `changes` is [N, S]. `baseline`, [N, W], is regressed out first. `lagged`, [N, L], is the action at each lag.
+    `changes` is [N, S]. `baseline`, [N, W], is regressed out first. They are at `rows` of the whole column `action`.
     """
     dof = len(changes) - baseline.shape[1]
     if dof < _MIN_ROWS:
         return [None] * changes.shape[1]
-    baseline, both = standardise(baseline), standardise(np.concatenate([changes, lagged], 1))
-    residuals = both - baseline @ _least_squares(baseline, both)
-    norms = np.linalg.norm(residuals, axis=0)
-    residuals /= np.where(norms > 1e-4 * np.sqrt(len(residuals)), norms, np.inf)
-    partial = residuals[:, : changes.shape[1]].T @ residuals[:, changes.shape[1] :]
+    baseline = standardise(baseline)
+    projection = _pseudo_inverse(baseline)
+
+    def unexplained(table: np.ndarray) -> np.ndarray:
+        residuals = standardise(table)
+        residuals -= baseline @ (projection @ residuals)
+        norms = np.linalg.norm(residuals, axis=0)
+        return residuals / np.where(norms > 1e-4 * np.sqrt(len(residuals)), norms, np.inf)
+
+    def correlated(lags: np.ndarray) -> np.ndarray:
+        blocks = np.array_split(lags, len(lags) // _LAGS_AT_ONCE + 1)
+        return np.concatenate([effects @ unexplained(action.take(rows[:, None] - b, mode="clip")) for b in blocks], 1)
+
+    effects = unexplained(changes).T
+    partial = correlated(np.arange(max_lag + 1))
+    far = partial[:, _NEAR_LAGS:]
+    strongest = np.abs(far).max(1, initial=0)
+    doubtful = (strongest < _BEYOND_DOUBT) & (strongest * np.sqrt(dof) > _SIGNIFICANT)
+    if doubtful.any():
+        # Slow cycles correlate at long lags, and as much with actions that lie as far ahead, which cannot be causes.
+        chance = np.abs(correlated(-np.arange(_NEAR_LAGS, max_lag + 1))).max(1)
+        far[doubtful & (strongest < _OVER_CHANCE * chance)] = 0
     return [
-        (int(lag), int(np.sign(row[lag]))) if abs(row[lag]) * np.sqrt(dof) > _SIGNIFICANT else None
-        for row, lag in zip(partial, np.abs(partial).argmax(1), strict=True)
+        (lag, int(np.sign(row[lag]))) if abs(row[lag]) * np.sqrt(dof) > _SIGNIFICANT else None
+        for row, lag in zip(partial, map(_first_peak, np.abs(partial)), strict=True)
     ]
 
 
-def _least_squares(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return np.linalg.solve(inputs.T @ inputs + 1e-9 * len(inputs) * np.eye(inputs.shape[1]), inputs.T @ targets)
+def _first_peak(strengths: np.ndarray) -> int:
+    """A daily cycle correlates again hours later, so the first peak counts unless a later one is far higher."""
+    first = int((strengths >= _PEAK_SHARE * strengths.max()).argmax())
+    length = np.append(strengths[first:] >= _PEAK_SHARE * strengths[first], False).argmin()
+    return first + int(strengths[first : first + length].argmax())
+
+
+def _pseudo_inverse(inputs: np.ndarray) -> np.ndarray:
+    """[W, N]. Times any targets, it gives their least-squares weights."""
+    return np.linalg.solve(inputs.T @ inputs + 1e-9 * len(inputs) * np.eye(inputs.shape[1]), inputs.T)

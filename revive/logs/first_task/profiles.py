@@ -8,6 +8,7 @@ import numpy as np
 from revive.errors import ReviveError
 from revive.logs.first_task.exports import CLOCK, DATE, Export, mostly
 from revive.logs.tables.cells import Cells, number_advice
+from revive.logs.wrapping import Turn, guess_turn
 from revive.task import Marker, folded
 
 _MAX_STATES = 20
@@ -30,6 +31,8 @@ class Profile:
     """Why the column cannot be used at all."""
     doubtful: str | None = None
     """Why it is left out unless a flag names it."""
+    turn: Turn | None = None
+    """The range round which it seems to come."""
 
     @property
     def is_switch(self) -> bool:
@@ -99,7 +102,9 @@ def _read_numbers(result: Profile, follows: np.ndarray) -> None:
         level = result.labels[int(levels[0])] if result.labels else f"{levels[0]:.15g}"
         result.doubtful = f"it is constant at {level}"
     elif not result.labels:
-        result.doubtful = _why_counter(np.diff(values)[follows[1:]], levels)
+        result.turn = guess_turn(values, follows)
+        # A shaft that only turns one way is no counter.
+        result.doubtful = None if result.turn else _why_counter(np.diff(values)[follows[1:]], levels)
 
 
 def _marker_values(levels: np.ndarray) -> list[float]:

@@ -111,6 +111,9 @@ def _type(column: Profile, guesses: list[str]) -> dict[str, Any]:
     if column.is_switch:
         guesses.append(f"{column.name!r} is a switch, because it holds only 0 and 1.")
         return {"type": "discrete", "min": 0, "max": 1, "num": 2}
+    if turn := column.turn:
+        guesses.append(f"{column.name!r} is an angle, because {turn.evidence}. If it is not, remove `wraps`.")
+        return {"type": "continuous", "min": turn.low, "max": turn.high, "wraps": True}
     return {"type": "continuous"}
 
 

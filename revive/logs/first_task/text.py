@@ -83,6 +83,8 @@ def _quoted(value: Any) -> str:
         return f"[{', '.join(map(_quoted, value))}]"
     if isinstance(value, str):
         return yaml.safe_dump(value, default_style='"', allow_unicode=True, width=math.inf).strip()
+    if isinstance(value, bool):
+        return str(value).lower()
     return repr(value).removesuffix(".0")
 
 

@@ -17,6 +17,8 @@ class DataSettings(Section):
     data for all."""
     strict: bool = True
     """Refuse logs that disagree with an expert function or with their own `next_` arrays. If false, only warn."""
+    mask_faults: bool = True
+    """Treat spikes, dropouts and absurd cells in states, measurements and externals as missing, with a warning."""
 
 
 class ModelSettings(Section):
