@@ -18,7 +18,9 @@ from revive.logs.sources import Data, is_table, named_sources
 from revive.task import Expert, Settings, Task, ancestors, experts_only
 
 
-def read_logs(task: Task, sources: Data, experts: Mapping[str, Expert], strict: bool = True, masking: bool = False) -> Logs:
+def read_logs(
+    task: Task, sources: Data, experts: Mapping[str, Expert], strict: bool = True, masking: bool = False
+) -> Logs:
     """Each source is a path, a glob pattern, a pandas frame or a mapping of arrays.
 
     Unless `strict`, an array that disagrees with its function, or with the following row, gets only a warning.

@@ -7,7 +7,6 @@ from revive.evaluation.replay import Replay, Training
 from revive.logs.reading import read_as_in_training
 from revive.logs.sources import Data, File
 from revive.store import RunFolder, read_sample
-from revive.task import experts_only
 from revive.training import choose_device
 
 

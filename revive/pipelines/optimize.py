@@ -43,7 +43,7 @@ from revive.store import (
     stored_policies,
     write_files,
 )
-from revive.task import Config, ControlSettings, Task, experts_only, read_settings
+from revive.task import Config, ControlSettings, Task, read_settings
 from revive.training import Seeds, choose_device
 
 

@@ -151,7 +151,11 @@ def test_strictness_decides_whether_logs_that_contradict_themselves_are_refused(
 
 
 def test_no_setting_of_these_sections_is_left_out():
-    assert {name for name in flatten(Settings()) if name.startswith(SECTIONS)} == {*CHANGES, "data.strict", "data.mask_faults"}
+    assert {name for name in flatten(Settings()) if name.startswith(SECTIONS)} == {
+        *CHANGES,
+        "data.strict",
+        "data.mask_faults",
+    }
 
 
 SHAPE_KEYS = {

@@ -20,6 +20,7 @@ _LEAST_JUMP = 12  # in median steps
 _MARGIN = 4  # a jump is this many times as large as the column's ordinary steps ever get
 _SPIKE_ROWS = 2
 _DROPOUT_ROWS = 20
+_NEIGHBOURS = 6
 
 
 class Excursions(NamedTuple):
@@ -88,7 +89,7 @@ def _rests_on_one_value(values: np.ndarray) -> bool:
 def _excursions(
     values: np.ndarray, steps: np.ndarray, joined: np.ndarray, threshold: float, period: float | None
 ) -> Excursions:
-    jumps, ordinary = np.flatnonzero(np.abs(steps) > threshold), threshold / _MARGIN
+    jumps, ordinary = np.flatnonzero(np.abs(steps) > threshold).tolist(), threshold / _MARGIN
     runs: dict[int, tuple[int, float]] = {}
     resumes = 0
     for place, jump in enumerate(jumps):
@@ -114,7 +115,8 @@ def _excursions(
 
 def _is_the_odd_one_out(values: np.ndarray, start: int, stop: int, period: float | None) -> bool:
     """Good cells between two failed ones are an excursion too, but they resemble the cells further away."""
-    around = values[max(start - 2 * _DROPOUT_ROWS, 0) : stop + 2 * _DROPOUT_ROWS]
+    reach = stop - start + _NEIGHBOURS
+    around = values[max(start - reach, 0) : stop + reach]
     inside, outside = (np.median(np.abs(short_way(around - values[at], period))) for at in (start, stop))
     return bool(inside > outside)
 
@@ -122,7 +124,7 @@ def _is_the_odd_one_out(values: np.ndarray, start: int, stop: int, period: float
 def _runs_of_codes(
     values: np.ndarray, steps: np.ndarray, joined: np.ndarray, codes: np.ndarray, ordinary: float
 ) -> dict[int, tuple[int, float]]:
-    """A number that failed once needs less proof elsewhere: at a trajectory's end, or when the true value is near it."""
+    """A number that failed once needs less proof elsewhere: at a trajectory's end, or close to the true value."""
     at = np.flatnonzero(np.isin(values, codes))
     if not len(at):
         return {}

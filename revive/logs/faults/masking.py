@@ -189,8 +189,8 @@ def _spread(task: Task, logs: Logs, masks: Masks) -> None:
 def _spoiled_rows(task: Task, logs: Logs, masks: Masks, name: str) -> np.ndarray:
     stack = task.stacks.get(task.base(name))
     if stack is None or stack.source not in masks:
-        return masks[name].any(1) if name in masks else np.zeros(logs.rows, bool)
-    rows = replace(logs, values=masks).stacked(stack).any(1)
+        return np.asarray(masks[name].any(1)) if name in masks else np.zeros(logs.rows, bool)
+    rows = np.asarray(replace(logs, values=masks).stacked(stack).any(1))
     return rows if name == stack.name else np.append(rows[1:], False)
 
 
