@@ -80,7 +80,7 @@ class StateSpaceNode(ParametricNode):
             return
         noise = contest.noise.model_copy(update={"point_masses": ()})
         data = read_records(setup, contest.training.table, _limits(Head(1, setup.scaling[setup.name], noise)))
-        budget, rng = Budget(work), _numpy_generator(contest.generator)
+        budget, rng, delays = Budget(work), _numpy_generator(contest.generator), dead_times(data.records)
 
         def structure(tried: Tried) -> StateSpaceStructure:
             first = tried.estimates[0]
@@ -89,9 +89,9 @@ class StateSpaceNode(ParametricNode):
                 shape=resolve_shape(setup.task, setup.name, setup.settings, SHALLOW),
                 order=tried.order,
                 units=first.fit.system.units,
-                delays=tried.delays,
+                delays=delays,
                 criterion=first.criterion,
-                stable=first.radius <= 1,
+                stable=tried.stable,
                 horizon=contest.horizon,
                 noise=noise,
             )
@@ -99,13 +99,15 @@ class StateSpaceNode(ParametricNode):
         def judge(tried: Tried) -> float:
             node = cls(setup, structure(tried), contest.generator)
             node.load(tried.estimates, data, budget)
-            return contest.enter(node, tried.estimates[0].weights, finish=partial(_finish, tried.estimates, data))
+            first = tried.estimates[0]
+            weights = first.weights + first.fit.system.gain.size * (first.criterion == "simulation")
+            return contest.enter(node, weights, finish=partial(_finish, tried.estimates, data))
 
         def preferred(tried: Sequence[Tried]) -> Tried:
             return tried[contest.preferred([structure(each) for each in tried])]
 
-        records = partial(data.of_members, contest.training)
-        Search(records, judge, preferred, contest.horizon, contest.feedback, budget, rng).run(dead_times(data.records))
+        records = data.of_members(contest.training, delays)
+        Search(records, judge, preferred, contest.horizon, contest.feedback, budget, rng).run()
 
     def start(self, training: Split, sample: Rows) -> None:
         structure, budget, found = self.structure, Budget(0.0), []
@@ -113,7 +115,7 @@ class StateSpaceNode(ParametricNode):
         records = data.of_members(training, structure.delays)[0]
         if (subspace := Subspace(records)).most_order < structure.order:
             raise ReviveError(f"The rows are too few to fit the {structure.order} latent states of {self.name!r}.")
-        windows, radius = fitting_windows(records, structure.horizon, 8000), 1.0 if structure.stable else np.inf
+        windows, radius = fitting_windows(records, structure.horizon, structure.order), 1.0 if structure.stable else np.inf
         linear = Estimate.begin(subspace.system(structure.order), windows, structure.criterion, radius).improved(
             15, budget
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from revive.model.state_space.records import Records, lagged, ridge
+from revive.model.state_space.subspace import Subspace
 
 MOST_DELAY = 512
 _TAPS = 6  # consecutive lags of each input in the model
@@ -11,6 +12,7 @@ _MOST_INPUTS = 16
 _LONGEST_GAP = 50
 _EVIDENCE = 40.0  # twice the log likelihood ratio; high, because the best of hundreds of delays is taken
 _TAP_EVIDENCE = 8.0
+_NO_WORSE = 0.01  # in the log of the mean square error
 
 
 def dead_times(records: Records) -> tuple[int, ...]:
@@ -36,7 +38,14 @@ def dead_times(records: Records) -> tuple[int, ...]:
         both = np.hstack([lagged(records.inputs[:, [column]], rows, range(most + _TAPS)), outputs[rows]])
         rest = both - known @ ridge(known, both)
         delays[column] = _onset(rest.T @ rest, outputs.shape[1], len(rows))
-    return tuple(delays)
+    return _confirmed(records, np.array(delays)) if any(delays) else tuple(delays)
+
+
+def _confirmed(records: Records, delays: np.ndarray) -> tuple[int, ...]:
+    """A short model misses a response that begins weakly. So the delays shrink for as long as a long one gains."""
+    tried = dict.fromkeys(tuple((delays - less).clip(0).tolist()) for less in (0, 1, 2, 4, 8, MOST_DELAY))
+    errors = {each: Subspace(records.delayed(each)).error for each in tried}
+    return next(each for each, error in errors.items() if error <= min(errors.values()) + _NO_WORSE)
 
 
 def _onset(gram: np.ndarray, outputs: int, count: int) -> int:

@@ -13,12 +13,12 @@ from revive.model.state_space.system import System, Trace, modal_basis, white_ba
 Criterion = Literal["simulation", "prediction"]
 """The error that is minimised: of a free run, or of a single step. Only the second is unbiased under feedback."""
 
-_MODAL_ORDER = 12  # beyond it, only the linear part's three middle diagonals are fitted
 _SLOWER = 10  # a nonlinear system's linear part may forget this many times more slowly than the linear fit
 _LEAST_STEPS = 1000  # in a window of the fit, since slow poles hide behind the free first states of short ones
+_ROWS, _ROWS_PER_STATE = 8000, 500  # in one fit, whichever is more
 _HISTORY = 300
 _GAIN_ITERATIONS = 12
-_MOST_CELLS = 4e7  # of a Jacobian
+_MOST_BYTES = 5e8  # of a Jacobian
 
 
 class Identified(NamedTuple):
@@ -37,10 +37,11 @@ class Budget:
     left: float
 
     @staticmethod
-    def cost(windows: Windows, order: int, weights: int) -> float:
+    def cost(windows: Windows, system: System, weights: int) -> float:
         """Of one iteration."""
         steps, batch, outputs = windows.outputs.shape
-        each_row = 2e-6 + weights * (4e-10 * (order * 6 + 20) + 4e-11 * outputs * (weights + 200))
+        each_weight = system.precision.itemsize * (5e-11 * (system.order * 6 + 20) + 5e-12 * outputs * (weights + 200))
+        each_row = 2e-6 + weights * each_weight
         return 5e-3 + steps * batch * each_row + 4e-11 * weights**3
 
 
@@ -67,9 +68,9 @@ class Estimate:
     @property
     def cost(self) -> float:
         """Of one iteration. It is infinite if the Jacobian would take too much memory."""
-        if self.weights * self.windows.outputs.size > _MOST_CELLS:
+        if self.weights * self.windows.outputs.size * self.fit.system.precision.itemsize > _MOST_BYTES:
             return np.inf
-        return Budget.cost(self.windows, self.fit.system.order, self.weights)
+        return Budget.cost(self.windows, self.fit.system, self.weights)
 
     @property
     def error(self) -> float:
@@ -90,7 +91,7 @@ class Estimate:
         return replace(self, fit=_with_first_states(self.fit.system, self.windows, False), criterion=criterion)
 
     def improved(self, iterations: int, budget: Budget) -> Self:
-        start = self._rebased(modal=self.fit.system.order > _MODAL_ORDER)
+        start = self._rebased(modal=self.fit.system.large)
         problem = Problem(self.windows, self._free(), self.criterion == "prediction", self.radius)
         fit = problem.fit(start.system, start.first, iterations)
         budget.left -= (fit.steps + 2) * self.cost
@@ -123,7 +124,7 @@ class Estimate:
         free = System(*(np.full(part.shape, part is fit.system.gain) for part in fit.system))
         start = self._with_first_gain(fit, fit.system.mean_jacobian(fit.trace))
         fit = Problem(self.windows, free, filtering=True, radius=np.inf).fit(start, fit.first, _GAIN_ITERATIONS)
-        budget.left -= (fit.steps + 2) * Budget.cost(self.windows, fit.system.order, fit.system.gain.size)
+        budget.left -= (fit.steps + 2) * Budget.cost(self.windows, fit.system, fit.system.gain.size)
         return fit
 
     def _with_first_gain(self, fit: Fit, jacobian: np.ndarray) -> System:
@@ -143,7 +144,7 @@ class Estimate:
         system = self.fit.system
         free = System(*(np.ones(part.shape, bool) for part in system))
         free.gain[:] = self.criterion == "prediction"
-        if system.order > _MODAL_ORDER:
+        if system.large:
             places = np.arange(system.order)
             free.dynamics[:, : system.order] = np.abs(places[:, None] - places) <= 1
         return free
@@ -161,10 +162,11 @@ class Estimate:
         return Fit(rebased, first, rebased.run(first, self.windows, self.criterion == "prediction"))
 
 
-def fitting_windows(records: Records, horizon: int, rows: int, shift: float = 0.5) -> Windows:
-    """Long enough to show slow errors, and at least a few, however slow the plant."""
+def fitting_windows(records: Records, horizon: int, order: int, times: float = 1.0, turn: float = 0.0) -> Windows:
+    """Long enough to show slow errors, and at least a few, however slow the plant. Each `turn`, 0 to 1, has others."""
     steps = max(horizon, _LEAST_STEPS)
-    return records.windows(steps, max(rows, 6 * steps), shift)
+    rows = max(_ROWS, _ROWS_PER_STATE * order)
+    return records.windows(steps, max(int(times * rows), 6 * steps), (0.5 + turn) % 1)
 
 
 def _with_first_states(system: System, windows: Windows, filtering: bool) -> Fit:
@@ -179,7 +181,8 @@ def _with_first_states(system: System, windows: Windows, filtering: bool) -> Fit
             np.geomspace(min(whole, 4 * system.order), whole, 8).round().astype(int) if system.units else [whole]
         ):
             trace = system.run(first, windows.beginning(steps), filtering)
-            jacobian = np.nan_to_num(system.sensitivities(trace, fixed, filtering, 1.0 * trace.counted)).clip(-1e6, 1e6)
+            jacobian = system.sensitivities(trace, fixed, filtering, trace.counted).astype(float)
+            jacobian = np.nan_to_num(jacobian).clip(-1e6, 1e6)
             errors = np.nan_to_num(trace.errors).clip(-1e6, 1e6).swapaxes(0, 1).reshape(len(first), -1, 1)
             doubt = np.square(errors).mean(1, keepdims=True) + 1e-12  # weighs a prior of 0, give or take 1
             hessian = jacobian.swapaxes(1, 2) @ jacobian + doubt * np.eye(system.order)

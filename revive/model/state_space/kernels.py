@@ -71,9 +71,10 @@ def sensitivities(
     features, states, errors, counted = trace
     steps, batch, readings = errors.shape
     order, (units, width) = len(dynamics), hidden.shape
-    result, read = np.empty((batch, steps, readings, size)), np.empty((readings, size))
-    state, following = np.empty((order, size)), np.empty((order, size))
-    jacobian, reading = np.empty((order, order)), output[:, :order].copy()
+    kind = weights.dtype
+    result, read = np.empty((batch, steps, readings, size), kind), np.empty((readings, size), kind)
+    state, following = np.empty((order, size), kind), np.empty((order, size), kind)
+    jacobian, reading, slopes = np.empty((order, order), kind), output[:, :order].copy(), np.empty((order, units), kind)
     for b in range(batch):
         for row in range(order):
             for place in range(size):
@@ -83,9 +84,8 @@ def sensitivities(
                 for i in range(order):
                     jacobian[row, i] = dynamics[row, i]
                 for unit in range(units):
-                    slope = dynamics[row, width + unit] * (1.0 - features[t, b, width + unit] ** 2)
-                    for i in range(order):
-                        jacobian[row, i] += slope * hidden[unit, i]
+                    slopes[row, unit] = dynamics[row, width + unit] * (1.0 - features[t, b, width + unit] ** 2)
+                    _add(jacobian[row], slopes[row, unit], hidden[unit])
             np.dot(jacobian, state, following)
             state, following = following, state
             for row in range(order):
@@ -93,18 +93,18 @@ def sensitivities(
                     if places[0][row, i] >= 0:
                         state[row, places[0][row, i]] += features[t, b, i]
                 for unit in range(units):
-                    slope = dynamics[row, width + unit] * (1.0 - features[t, b, width + unit] ** 2)
                     first = places[1][unit, 0]
                     if first >= 0:  # a unit's weights are all free or all fixed
-                        _add(state[row, first : first + width], slope, features[t, b])
+                        _add(state[row, first : first + width], slopes[row, unit], features[t, b])
             np.dot(reading, state, read)
             for column in range(readings):
                 for i in range(order + 1):
                     factor = states[t, b, i] if i < order else 1.0
                     if places[2][column, i] >= 0:
                         read[column, places[2][column, i]] += factor
+                weight = weights[t, b, column]
                 for place in range(size):
-                    result[b, t, column, place] = weights[t, b, column] * read[column, place]
+                    result[b, t, column, place] = weight * read[column, place]
                 if not counted[t, b, column]:
                     continue
                 for row in range(order):

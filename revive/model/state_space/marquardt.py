@@ -104,7 +104,7 @@ class _Linearisation:
         rows = self._jacobian.reshape(-1, self._jacobian.shape[-1])
         pull = 2 * prior / (1 + prior * weights**2)
         self.hessian = (rows.T @ rows)[:-order, :-order] + np.diag(pull)
-        of_first = self._jacobian[..., -order:].swapaxes(1, 2) @ self._jacobian
+        of_first = (self._jacobian[..., -order:].swapaxes(1, 2) @ self._jacobian).astype(float)
         self.cross, self.first_hessian = of_first[..., :-order], of_first[..., -order:]
         self.first_hessian += _FIRST_STATE_PRECISION * np.eye(order)
         downhill = self.projected(self.weighted(errors))
@@ -121,13 +121,13 @@ class _Linearisation:
         return (errors * self._weights).swapaxes(0, 1).reshape(len(self._jacobian), -1)
 
     def projected(self, residuals: np.ndarray) -> Step:
-        both, order = (residuals[:, None] @ self._jacobian)[:, 0], self.fit.system.order
+        both, order = (residuals[:, None].astype(self._jacobian.dtype) @ self._jacobian)[:, 0], self.fit.system.order
         return Step(both[:, :-order].sum(0), both[:, -order:])
 
     def change(self, step: Step) -> np.ndarray:
         """Of the weighted predictions, to first order."""
         both = np.hstack([np.tile(step.weights, (len(step.first), 1)), step.first])
-        return (self._jacobian @ both[..., None])[..., 0]
+        return (self._jacobian @ both[..., None].astype(self._jacobian.dtype))[..., 0]
 
 
 class _Solver:

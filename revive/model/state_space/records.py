@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import svdvals
 
 
 class Windows(NamedTuple):
@@ -36,6 +37,12 @@ class Records:
         """[N]. The first row of each row's trajectory."""
         lengths = np.diff(self.ends, prepend=0)
         return np.repeat(self.ends - lengths, lengths)
+
+    @property
+    def rank(self) -> int:
+        """How many directions hold most of the outputs' variance. Fewer states than that could not span them."""
+        shares = svdvals(np.nan_to_num(self.outputs[:: 1 + len(self.outputs) // 10_000])) ** 2
+        return 1 + int((shares.cumsum() < 0.9 * shares.sum()).sum())
 
     def only(self, allowed: np.ndarray) -> Self:
         """With the outputs of all other rows blank. Their inputs stay, so that a simulation runs on through them."""

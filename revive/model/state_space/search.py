@@ -15,12 +15,11 @@ FIRST_UNITS, MOST_UNITS = 4, 32
 WORK = 200.0
 """For one node's whole search, in the units of `Budget`."""
 
-_ROWS = 8000  # in one member's fit
 _CELLS_PER_WEIGHT = 5
 _LINEAR_ITERATIONS, _FIRST_ITERATIONS, _MORE_ITERATIONS, _LEAST_ITERATIONS = 15, 50, 80, 8
 _DRAWS, _HEAT = 4, 20  # in a race, and the iterations of each
 _TEST_COST = 1.5e-3  # for each step of a held-out run
-_LAST_ROWS = 32_000  # in its last one, if that is affordable
+_LAST_ROWS = 2, 4  # a member's last fit has from this many to this many times the rows, as work allows
 _LONG_RUN = 40  # horizons
 _LOST = 1.0  # a log error this much higher means that a fit has gone astray
 _BETTER = 0.02  # off the log error, for a step up to count
@@ -32,12 +31,15 @@ _LOCAL_MINIMUM = 0.3  # a member whose log error is this far above the best one'
 class Tried(NamedTuple):
     estimates: list[Estimate]
     """One for each member."""
-    delays: tuple[int, ...]
     score: float = np.inf
 
     @property
     def order(self) -> int:
         return self.estimates[0].fit.system.order
+
+    @property
+    def stable(self) -> bool:
+        return self.estimates[0].radius <= 1
 
     def by(self, criterion: Criterion, budget: Budget) -> "Tried":
         return self._replace(estimates=[each.by(criterion, budget) for each in self.estimates])
@@ -45,8 +47,8 @@ class Tried(NamedTuple):
 
 @dataclass
 class Search:
-    records: Callable[[tuple[int, ...]], list[Records]]
-    """Each member's, with these dead times."""
+    records: list[Records]
+    """Each member's."""
     judge: Callable[[Tried], float]
     """Enters a fit as a candidate, and gives the log of its held-out error."""
     preferred: Callable[[Sequence[Tried]], Tried]
@@ -56,16 +58,14 @@ class Search:
     budget: Budget
     rng: np.random.Generator
 
-    def run(self, dead_times: tuple[int, ...]) -> None:
+    def run(self) -> None:
         total = self.budget.left
-        linear = [
-            each for delays in {dead_times: 0, (0,) * len(dead_times): 0} for each in self._linear(delays, 0.7 * total)
-        ]
+        linear = self._linear(reserve=0.7 * total)
         if not linear:
             return
         best = self.preferred(linear)
         criterion: Criterion = "prediction" if self.feedback else "simulation"
-        linear = [each for each in linear if _alike(each, best)]
+        linear = [each for each in linear if each.stable == best.stable]
         least = min(each.order for each in linear if each.score <= best.score + _NEAR)
         nonlinear: list[Tried] = []
         for order in sorted({each.order for each in linear if each.order >= least}):
@@ -77,23 +77,22 @@ class Search:
         if nonlinear:
             self._enlarge(min(nonlinear, key=_score), best.score)
 
-    def _linear(self, delays: tuple[int, ...], reserve: float) -> list[Tried]:
-        records = self.records(delays)
-        subspaces = [Subspace(each) for each in records]
-        found: list[Tried] = []
-        windows = [fitting_windows(each, self.horizon, _ROWS) for each in records]
-        for order in [order for order in ORDERS if order <= min(each.most_order for each in subspaces)]:
+    def _linear(self, reserve: float) -> list[Tried]:
+        records, found = self.records, list[Tried]()
+        subspaces, outputs = [Subspace(each) for each in records], records[0].outputs.shape[1]
+        for order in [order for order in ORDERS if records[0].rank <= order <= min(each.most_order for each in subspaces)]:
+            windows = [fitting_windows(each, self.horizon, order) for each in records]
             systems = [each.system(order) for each in subspaces]
             ways: list[tuple[Criterion, float]] = [("simulation", 1.0), ("prediction", 1.0)]
             if self.feedback and min(system.radius for system in systems) > 1:
                 ways.append(("prediction", np.inf))  # only a controller could have kept an unstable plant in range
             starts = [[Estimate.begin(*pair, *way) for pair in zip(systems, windows, strict=True)] for way in ways]
-            tried = [self._improved(Tried(start, delays), _LINEAR_ITERATIONS, 0.08) for start in starts]
+            tried = [self._improved(Tried(start), _LINEAR_ITERATIONS, 0.08) for start in starts]
             if not any(tried):
                 break
             found += filter(None, tried)
             # Fewer states than outputs say little, and a nonlinearity hides what a few more would add.
-            enough = order >= max(8, records[0].outputs.shape[1])
+            enough = order >= max(8, outputs)
             stalled = sum(self.preferred(found).order < each <= order for each in ORDERS) >= _PATIENCE
             if (enough and stalled) or self.budget.left < reserve:
                 break
@@ -106,7 +105,7 @@ class Search:
             if not tried or tried.score > min(best.score, linear_score) - _BETTER:
                 break
             best = tried
-        if best.score < linear_score and best.estimates[0].radius <= 1:
+        if best.score < linear_score and best.stable:
             other = best.by("simulation" if self.feedback else "prediction", self.budget)
             self._improved(other, _FIRST_ITERATIONS, 0.3)
 
@@ -137,9 +136,8 @@ def for_all_members(
     best, members = min(found, key=lambda each: each.error), []
     for member, own in enumerate(records):
         start = found[member] if member < len(found) and found[member].error < best.error + _LOCAL_MINIMUM else best
-        affordable = work / len(records) / (_FIRST_ITERATIONS * start.cost) * start.windows.outputs[..., 0].size
-        rows = int(np.clip(affordable, _ROWS, _LAST_ROWS))
-        moved = start.moved_to(fitting_windows(own, horizon, rows, (0.5 + member / len(records)) % 1))
+        times = np.clip(work / len(records) / (_FIRST_ITERATIONS * start.cost), *_LAST_ROWS)
+        moved = start.moved_to(fitting_windows(own, horizon, start.fit.system.order, times, member / len(records)))
         iterations = int(np.clip(work / len(records) / moved.cost, _LEAST_ITERATIONS, _FIRST_ITERATIONS))
         moved = moved.improved(iterations, Budget(work)) if np.isfinite(moved.cost) else start
         # On other windows a sharply nonlinear system may not find its first states.
@@ -159,10 +157,6 @@ def _has_rows_for(estimate: Estimate) -> bool:
 
 def _score(tried: Tried) -> float:
     return tried.score
-
-
-def _alike(one: Tried, other: Tried) -> bool:
-    return one.delays == other.delays and (one.estimates[0].radius > 1) == (other.estimates[0].radius > 1)
 
 
 def _stalled(ladder: Sequence[Tried]) -> bool:

@@ -22,12 +22,14 @@ class Subspace:
         rows, lags = _rows_and_lags(np.isfinite(outputs).all(1), records.begins, frames.shape[1])
         self.most_order = lags * outputs.shape[1]
         """0 if the rows are too few."""
+        self.error = np.inf
+        """The log of the ARX model's one-step mean square error, as cross-validated."""
         if not lags:
             return
         self._inputs, self._outputs = np.insert(records.inputs[rows], records.inputs.shape[1], 1.0, 1), outputs[rows]
         past = lagged(frames, rows, range(1, lags + 1))
-        weights = _best_ridge(np.hstack([past, self._inputs]), self._outputs)[: past.shape[1]]
-        response, mean = _free_response(weights, lags), past.mean(0)
+        self.error, weights = _best_ridge(np.hstack([past, self._inputs]), self._outputs)
+        response, mean = _free_response(weights[: past.shape[1]], lags), past.mean(0)
         forecasts = (past - mean) @ response
         variances, axes = np.linalg.eigh(forecasts.T @ forecasts / len(rows))
         encoder = (response @ axes / np.sqrt(variances.clip(1e-16)))[:, ::-1]
@@ -53,8 +55,8 @@ def _rows_and_lags(complete: np.ndarray, begins: np.ndarray, width: int) -> tupl
     return places[:0], 0
 
 
-def _best_ridge(regressors: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Ridge regression, with the penalty chosen by generalised cross-validation (Golub et al. 1979)."""
+def _best_ridge(regressors: np.ndarray, targets: np.ndarray) -> tuple[float, np.ndarray]:
+    """The error and the weights, with the penalty chosen by generalised cross-validation (Golub et al. 1979)."""
     count = len(regressors)
     squares, axes = np.linalg.eigh(regressors.T @ regressors)
     projected, fits = axes.T @ (regressors.T @ targets), []
@@ -62,7 +64,7 @@ def _best_ridge(regressors: np.ndarray, targets: np.ndarray) -> np.ndarray:
         weights = axes @ (projected / (squares + penalty)[:, None])
         error = np.log(np.square(targets - regressors @ weights).mean(0) + 1e-30).mean()
         fits.append((error - 2 * np.log(1 - (squares / (squares + penalty)).sum() / count), weights))
-    return min(fits, key=lambda fit: fit[0])[1]
+    return min(fits, key=lambda fit: fit[0])
 
 
 def _free_response(weights: np.ndarray, lags: int) -> np.ndarray:

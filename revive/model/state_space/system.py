@@ -12,6 +12,8 @@ from scipy.linalg import cdf2rdf
 
 from revive.model.state_space.records import Windows
 
+_LARGE_ORDER = 12
+
 
 class Trace(NamedTuple):
     """One run over windows. Each is [T, B, ...]."""
@@ -41,6 +43,15 @@ class System(NamedTuple):
         return len(self.hidden)
 
     @property
+    def large(self) -> bool:
+        """A large system is fitted in modal form, and with sensitivities in single precision. Both save time."""
+        return self.order > _LARGE_ORDER
+
+    @property
+    def precision(self) -> np.dtype:
+        return np.dtype(np.float32 if self.large else np.float64)
+
+    @property
     def linear_part(self) -> np.ndarray:
         return self.dynamics[:, : self.order]
 
@@ -68,7 +79,11 @@ class System(NamedTuple):
 
         chosen = free.flat()
         places, size = self.with_flat(np.where(chosen, chosen.cumsum() - 1, -1)), int(chosen.sum()) + self.order
-        found = sensitivities(*self._acting(filtering), (*places,), size, (*trace,), np.ascontiguousarray(weights))
+        dynamics, hidden, output, gain, features, states, errors, weights = (
+            np.ascontiguousarray(part, self.precision) for part in (*self._acting(filtering), *trace[:3], weights)
+        )
+        run = features, states, errors, trace.counted
+        found = sensitivities(dynamics, hidden, output, gain, (*places,), size, run, weights)
         return found.reshape(len(found), -1, size)
 
     def mean_jacobian(self, trace: Trace) -> np.ndarray:
