@@ -115,7 +115,10 @@ class StateSpaceNode(ParametricNode):
         records = data.of_members(training, structure.delays)[0]
         if (subspace := Subspace(records)).most_order < structure.order:
             raise ReviveError(f"The rows are too few to fit the {structure.order} latent states of {self.name!r}.")
-        windows, radius = fitting_windows(records, structure.horizon, structure.order), 1.0 if structure.stable else np.inf
+        windows, radius = (
+            fitting_windows(records, structure.horizon, structure.order),
+            1.0 if structure.stable else np.inf,
+        )
         linear = Estimate.begin(subspace.system(structure.order), windows, structure.criterion, radius).improved(
             15, budget
         )

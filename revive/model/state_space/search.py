@@ -80,7 +80,9 @@ class Search:
     def _linear(self, reserve: float) -> list[Tried]:
         records, found = self.records, list[Tried]()
         subspaces, outputs = [Subspace(each) for each in records], records[0].outputs.shape[1]
-        for order in [order for order in ORDERS if records[0].rank <= order <= min(each.most_order for each in subspaces)]:
+        for order in [
+            order for order in ORDERS if records[0].rank <= order <= min(each.most_order for each in subspaces)
+        ]:
             windows = [fitting_windows(each, self.horizon, order) for each in records]
             systems = [each.system(order) for each in subspaces]
             ways: list[tuple[Criterion, float]] = [("simulation", 1.0), ("prediction", 1.0)]
