@@ -1,7 +1,6 @@
 """The one-step loss of a group of nodes: each node's own loss or the user's, plus the penalties on declared effects."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -56,16 +55,7 @@ class OneStepLoss:
         rows = self.simulator.fill(held_out, self.group.hidden)
         for node in (node for node in self.nodes if node.name in self.group.logged):
             usable = rows.window.usable(node.name, node.inputs)
-            node.calibrate(self._beside_prediction(node.name, rows), usable, self.workers.mean, node.name in refitted)
-
-    def _beside_prediction(self, name: str, rows: Rows) -> Rows:
-        """With the node's logged angles moved by whole turns, so that a plain difference goes the short way round."""
-        if not self.simulator.scaling[name].wrapping:
-            return rows
-        moved = self.simulator.networks[name].teacher_forced(rows).mean - self._error(name, rows)[0]
-        logged = rows.window.values[name]
-        window = logged + (moved - logged).round()
-        return replace(rows, values=rows.values | {name: torch.cat([rows.history.values[name], window], 1)})
+            node.calibrate(rows, usable, self.workers.mean, node.name in refitted)
 
     def _error(self, name: str, rows: Rows) -> tuple[Tensor, Tensor]:
         simulator, window = self.simulator, rows.window

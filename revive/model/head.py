@@ -51,16 +51,6 @@ class NoiseStructure(Section):
         }
         return [phrase for phrase, applies in phrases.items() if applies]
 
-    def without_ends(self, wrapping: int) -> "NoiseStructure":
-        """Without limits and point masses in the last columns, which wrap and so have no ends."""
-        if not wrapping:
-            return self
-        masses = (*self.point_masses[:-wrapping], *[()] * wrapping)
-        limits = (*self.limits[:-wrapping], *[(None, None)] * wrapping)
-        saturates = any(pair != (None, None) for pair in limits)
-        kept = {"point_masses": masses if any(masses) else (), "limits": limits if saturates else ()}
-        return self.model_copy(update=kept)
-
 
 @stores("std_factor")
 class Head(nn.Module):

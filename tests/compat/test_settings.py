@@ -49,7 +49,7 @@ def translate(tmp_path):
         finally:
             logger.remove(sink)
         of_training = changed(training.settings)
-        assert of_training.pop("model.memory") == "none"
+        assert (of_training.pop("model.memory"), of_training.pop("model.candidates")) == ("none", "network")
         return of_training, changed(control.settings), "".join(warnings)
 
     return run

@@ -37,7 +37,7 @@ def select_structure(
     }
     observed = tuple(sorted(table.observed))
     structure = ModelStructure(observed=observed, nodes=nodes, feedback=has_feedback(table), fits_measurements=True)
-    judging = _with_fewer_members(job, context)
+    judging = _with_judging_members(job, context, folds)
     host = Simulator(task, job.scaling, structure, judging.settings, job.code.experts, context.seeds.weights)
     host.to(context.device).start(judging.training)
     dry_run(host, judging)  # a mistake in the user's code should show now, and not after the contests
@@ -53,11 +53,11 @@ def select_structure(
     return structure.model_copy(update={"nodes": nodes | winners}), comparisons
 
 
-def _with_fewer_members(job: Job, context: Context) -> Context:
-    """On long logs one member's fold is test enough."""
+def _with_judging_members(job: Job, context: Context, folds: Split) -> Context:
+    """On long logs one fold is test enough. On short ones every fold counts, as each may hold the only rare event."""
     logged = [job.logs.values[name] for name in job.task.networks if name in job.logs.values]
-    cells = [np.hstack([np.isfinite(each[fold]).sum(0) for each in logged] or [0]) for fold in context.held_out.allowed]
-    members = min(context.held_out.members, 1 + int((np.cumsum(cells, 0).min(1) < _ENOUGH_CELLS).sum()))
+    cells = [np.hstack([np.isfinite(each[fold]).sum(0) for each in logged] or [0]) for fold in folds.allowed]
+    members = min(folds.members, 1 + int((np.cumsum(cells, 0).min(1) < _ENOUGH_CELLS).sum()))
     settings = job.settings.model_copy(update={"model": job.settings.model.model_copy(update={"members": members})})
     training, held_out = Split.pair(context.training.table, job.folds, members)
     return replace(context, settings=settings, training=training, held_out=held_out)

@@ -110,8 +110,7 @@ class _Candidates:
     def _noise(self, order: Terms) -> NoiseStructure:
         if order not in self._noises:
             setup, residuals = self.setup, self.fits.residuals(order, self._ridge(order))
-            noise = select_noise(setup, self.fits.rows.window, residuals, may_saturate=_reads_its_state(setup))
-            self._noises[order] = noise.without_ends(setup.scaling[setup.name].wrapping)
+            self._noises[order] = select_noise(setup, self.fits.rows.window, residuals, _reads_its_state(setup))
         return self._noises[order]
 
 

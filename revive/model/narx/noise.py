@@ -126,7 +126,7 @@ def _point_masses(slot: Slot, cells: Tensor) -> tuple[float, ...]:
     values, counts = cells.unique(return_counts=True)
     low, high = declared_bounds(slot)
     masses = set()
-    for raw in (slot.logged_low, 0.0, slot.logged_high) if len(values) > 2 else ():
+    for raw in (slot.logged_low, 0.0, slot.logged_high) if len(values) > 2 and not slot.column.wraps else ():
         candidate = slot.normalise(raw)
         nearest = (values - candidate).abs().argsort()[:7]
         # A coarse sensor repeats every value, so a mass must also stand out from its neighbours.

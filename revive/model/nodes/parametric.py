@@ -57,7 +57,8 @@ class ParametricNode(LearnedNode):
             centre = torch.cat([centre[..., :discrete], smooth.mean[..., first + discrete :]], -1)
             std = torch.cat([std[..., :discrete], smooth.std[..., first + discrete :]], -1)
             usable = usable & ~_on_point_mass(head, target)
-        self._scale_std(std, usable, mean, mean((centre - target).square(), usable).sqrt(), untrained)
+        error = self.setup.scaling[self.name].difference(centre, target)
+        self._scale_std(std, usable, mean, mean(error.square(), usable).sqrt(), untrained)
 
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
         usable, std = usable[..., self.head.first_numeric :], std[..., self.head.first_numeric :]
