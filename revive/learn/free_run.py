@@ -35,6 +35,12 @@ def fitted_groups(simulator: Simulator, context: Context) -> list[Group]:
     ]
 
 
+def under_feedback(simulator: Simulator, context: Context) -> bool:
+    """As found in the logs, unless the user has said."""
+    said = context.settings.free_run.feedback
+    return simulator.structure.feedback if said == "auto" else said == "yes"
+
+
 def _dynamic_measurements(simulator: Simulator) -> set[str]:
     """Those that depend on a state or on a node's memory. For any other, a free run is only single steps."""
     task = simulator.task
@@ -53,7 +59,7 @@ class FreeRunFitting(Phase):
         super().__init__()
         self.simulator, self.workers, self.settings = simulator, context.workers, context.settings.free_run
         settings, groups = self.settings, [only[0]] if only else fitted_groups(simulator, context)
-        self.feedback = simulator.structure.feedback if settings.feedback == "auto" else settings.feedback == "yes"
+        self.feedback = under_feedback(simulator, context)
         self._lr = settings.feedback_lr if self.feedback else settings.lr
         self._scored, self._imposed = _scored_and_imposed(simulator, groups)
         if only:

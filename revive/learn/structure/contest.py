@@ -9,7 +9,7 @@ import torch
 from revive.dataset import Split
 from revive.learn.cloning import Cloning
 from revive.learn.context import Context
-from revive.learn.free_run import FreeRunFitting, fitted_groups
+from revive.learn.free_run import FreeRunFitting, fitted_groups, under_feedback
 from revive.learn.groups import find_groups
 from revive.learn.structure.simulation_test import Errors, SimulationTest
 from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
@@ -50,7 +50,8 @@ class NodeContest(Contest):
         self._host, self._context, self._tell = host, context, tell
         self.test = SimulationTest(name, context.held_out, host.scaling, context.settings)
         self.setup, self.training, self.folds = host.networks[name].setup, context.training, folds
-        self.generator, self.horizon, self.feedback = context.seeds.weights, self.test.horizon, host.structure.feedback
+        self.generator, self.horizon = context.seeds.weights, self.test.horizon
+        self.feedback = under_feedback(host, context)
         self._group = next(group for group in find_groups(host.task, host.observed) if name in group.logged)
         self.allows_fixed_mean = _may_have_fixed_mean(name, host, context) and not self._group.hidden
         self.candidates: list[Candidate] = []
