@@ -196,3 +196,18 @@ def test_a_node_that_reads_a_hidden_node_gets_the_lags_that_it_needs():
     learner = plant.learner(NO_SEARCH)
     assert entered(learner) == {"network"}
     assert learner.simulator.structure.nodes["next_x"].lags == 2
+
+
+@pytest.mark.parametrize(("said", "criterion"), [("auto", "simulation"), ("yes", "prediction")])
+def test_the_user_can_declare_feedback_to_the_latent_fit(said, criterion):
+    learner = murky(600).learner(LATENT | {"free_run.feedback": said, "model.latent_effort": 0.2})
+    structures = [each.structure for each in learner.comparisons["next_x"].candidates]
+    assert next(each.criterion for each in structures if getattr(each, "units", 0)) == criterion
+
+
+@pytest.mark.parametrize(("rows", "folds"), [(800, 8), (8000, 3)])
+def test_short_logs_are_judged_on_every_fold_and_long_ones_on_enough(rows, folds, monkeypatch):
+    judged, test = set(), SimulationTest.__call__
+    monkeypatch.setattr(SimulationTest, "__call__", lambda self, model: judged.add(model.members) or test(self, model))
+    murky(rows).learner(NO_SEARCH | {"model.members": 4, "data.folds": 8})
+    assert judged == {folds}

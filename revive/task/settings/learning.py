@@ -240,7 +240,7 @@ class SelectionSettings(Section):
     measure: Literal["balanced", "mae", "mse", "nll", "wdist"] = "balanced"
     """What picks the best weights of the adversarial phase. `balanced` sees both realism and error."""
     horizon: int = Field(default=100, ge=1)
-    """Steps in a held-out free run."""
+    """Steps in a held-out free run. The runs that choose each node's model are 2.5 to 20 times as long."""
     quick_every: int = Field(default=25, ge=1)
     """Rounds between cheap validations. The best weights by these are the candidate at the next full one."""
     quick_windows: int = Field(default=48, ge=1)
