@@ -65,7 +65,7 @@ class Search:
             return
         best = self.preferred(linear)
         criterion: Criterion = "prediction" if self.feedback else "simulation"
-        linear = [each for each in linear if each.stable == best.stable]
+        linear = sorted((each for each in linear if each.stable == best.stable), key=_score)
         least = min(each.order for each in linear if each.score <= best.score + _NEAR)
         nonlinear: list[Tried] = []
         for order in sorted({each.order for each in linear if each.order >= least}):
