@@ -10,7 +10,8 @@ from latent_plants import LATENT, MURKY, lagging, murky
 from plants import SQUARED_LOSS, Plant, train
 
 from revive.learn.structure.contest import Candidate, simplest_within_one_standard_error
-from revive.learn.structure.simulation_test import Errors, SimulationTest
+from revive.learn.structure.held_out_runs import Errors
+from revive.learn.structure.simulation_test import SimulationTest
 from revive.serve.simulator import Environment
 
 NO_SEARCH = LATENT | {"model.latent_effort": 0}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from feedback_plants import dither, logged, noise, replay_error
 
-from revive.learn.structure.simulation_test import correlation_time
+from revive.learn.structure.held_out_runs import correlation_time
 
 AUTO = {"model": {"candidates": "all", "latent_effort": 0, "memory": "auto"}, "selection.horizon": 20}
 

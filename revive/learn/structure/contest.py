@@ -1,6 +1,6 @@
 """The contest between one node's candidates. Of those within a standard error of the best, the simplest wins."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from math import log
 
@@ -11,7 +11,9 @@ from revive.learn.cloning import Cloning
 from revive.learn.context import Context
 from revive.learn.free_run import FreeRunFitting, fitted_groups, under_feedback
 from revive.learn.groups import find_groups
-from revive.learn.structure.simulation_test import Errors, SimulationTest
+from revive.learn.structure.closed_loop_test import ClosedLoopTest
+from revive.learn.structure.held_out_runs import Errors
+from revive.learn.structure.simulation_test import SimulationTest, scored_by
 from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
 from revive.training import Phase
 
@@ -45,16 +47,26 @@ def simplest_within_one_standard_error(candidates: Sequence[Candidate]) -> Candi
 
 
 class NodeContest(Contest):
-    def __init__(self, name: str, host: Simulator, context: Context, folds: Split, tell: Callable[[str], None]) -> None:
-        """`host` has as many members as take part, and `context` their rows. Each candidate takes its node's place."""
+    def __init__(
+        self,
+        name: str,
+        host: Simulator,
+        fitted: Collection[str],
+        context: Context,
+        folds: Split,
+        tell: Callable[[str], None],
+    ) -> None:
+        """`host` has as many members as take part, and `context` their rows. Its `fitted` nodes are earlier winners."""
         self._host, self._context, self._tell = host, context, tell
-        self.test = SimulationTest(name, context.held_out, host.scaling, context.settings)
+        where = context.held_out, host.scaling, context.settings
+        self.test = ClosedLoopTest(name, fitted, *where) if name in host.task.actions else SimulationTest(name, *where)
         self.setup, self.training, self.folds = host.networks[name].setup, context.training, folds
-        self.generator, self.horizon = context.seeds.weights, self.test.horizon
+        self.generator, self.horizon = context.seeds.weights, self.test.runs.horizon
         self.feedback = under_feedback(host, context)
         self._group = next(group for group in find_groups(host.task, host.observed) if name in group.logged)
         self.allows_fixed_mean = _may_have_fixed_mean(name, host, context) and not self._group.hidden
         self.candidates: list[Candidate] = []
+        self._entered: dict[int, Sequence[LearnedNode]] = {}
 
     @property
     def solved(self) -> bool:
@@ -65,8 +77,7 @@ class NodeContest(Contest):
         return simplest_within_one_standard_error([each for each in self.candidates if each.eligible])
 
     def enter(self, node: LearnedNode, weights: int, plain: bool = False, finish: Finish | None = None) -> float:
-        self._host.replace_node(node.to(self._context.device))
-        return self._test(node, self._host, weights, plain, finish)
+        return self._test(node.to(self._context.device), (), weights, plain, finish)
 
     def enter_trained(self, structure: NodeStructure) -> float:
         host, context, name = self._host, self._trial_context(), self.setup.name
@@ -77,9 +88,9 @@ class NodeContest(Contest):
         with torch.enable_grad():
             _run(Cloning(simulator, context, [self._group]))
             if self._group in fitted_groups(simulator, context):
-                _run(FreeRunFitting(simulator, context, only=(self._group, self.test.scored)))
-        node = simulator.networks[name]
-        return self._test(node, simulator, sum(each[0].numel() for each in node.parameters()), False, None)
+                _run(FreeRunFitting(simulator, context, only=(self._group, scored_by(host.task, name))))
+        node, group = simulator.networks[name], [simulator.networks[each] for each in self._group.networks]
+        return self._test(node, group, sum(each[0].numel() for each in node.parameters()), False, None)
 
     def accept(self, structure: NodeStructure) -> None:
         self.candidates.append(Candidate(structure, "", 0, Errors(*[torch.zeros(0, 0, 0).numpy()] * 2)))
@@ -88,10 +99,23 @@ class NodeContest(Contest):
         entered = [each for each in self.candidates if each.structure in structures]
         return structures.index(simplest_within_one_standard_error(entered).structure)
 
-    def _test(self, node: LearnedNode, simulator: Simulator, weights: int, plain: bool, finish: Finish | None) -> float:
+    def seat_winner(self) -> bool:
+        """Leaves it in the host, for later contests. False if it was accepted without a fit."""
+        nodes = self._entered.get(id(self.winner), ())
+        for node in nodes:
+            self._host.replace_node(node)
+        return bool(nodes)
+
+    def _test(
+        self, node: LearnedNode, group: Sequence[LearnedNode], weights: int, plain: bool, finish: Finish | None
+    ) -> float:
+        """`group` has the nodes that were trained together with it."""
         description, eligible = ", ".join(node.describe()), node.learns_mean or self.allows_fixed_mean
-        errors = self.test(simulator)
+        for each in (*group, node):
+            self._host.replace_node(each)
+        errors = self.test(self._host)
         self.candidates.append(Candidate(node.structure, description, weights, errors, eligible, plain, finish))
+        self._entered[id(self.candidates[-1])] = (*group, node)
         self._tell(f"{node.name}: {description}: {errors.score:.3f}")
         return errors.score
 

@@ -28,7 +28,7 @@ class Comparison:
 def select_structure(
     job: Job, context: Context, tell: Callable[[str], None]
 ) -> tuple[ModelStructure, dict[str, Comparison]]:
-    """`tell` is given a line on each candidate."""
+    """`tell` is given a line on each candidate. Controllers come last, since they are tried on the chosen plant."""
     table, task, settings = context.training.table, job.task, job.settings
     folds = Split.pair(table, job.folds, int(job.folds.max()) + 1)[1]
     setups = {name: NodeSetup(task, name, job.scaling, settings, table.observed) for name in task.networks}
@@ -41,14 +41,14 @@ def select_structure(
     host = Simulator(task, job.scaling, structure, judging.settings, job.code.experts, context.seeds.weights)
     host.to(context.device).start(judging.training)
     dry_run(host, judging)  # a mistake in the user's code should show now, and not after the contests
-    comparisons = {}
-    for name in [
-        name for name in task.trained if name in observed and not kind_of(task.nodes[name]).claims(task.nodes[name])
-    ]:
-        contest = NodeContest(name, host, judging, folds, tell)
+    comparisons, fitted = {}, list[str]()
+    open_to_choice = [name for name in task.trained if not kind_of(task.nodes[name]).claims(task.nodes[name])]
+    for name in sorted((name for name in open_to_choice if name in observed), key=lambda name: name in task.actions):
+        contest = NodeContest(name, host, fitted, judging, folds, tell)
         for kind in KINDS.values():
             kind.propose(contest)
         comparisons[name] = Comparison(contest.candidates, contest.winner, contest.horizon)
+        fitted += [name] if contest.seat_winner() else []
     winners = {name: comparison.winner.structure for name, comparison in comparisons.items()}
     return structure.model_copy(update={"nodes": nodes | winners}), comparisons
 
