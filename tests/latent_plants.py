@@ -5,7 +5,11 @@ from plants import Plant
 from scipy.signal import lfilter
 
 LATENT = {
-    "model": {"candidates": "all", "memory": "auto", "most_lags": 2, "latent_effort": 0.02, "history": 16},
+    "model.candidates": "all",
+    "model.memory": "auto",
+    "model.most_lags": 2,
+    "model.latent_effort": 0.02,
+    "model.history": 16,
     "selection.horizon": 8,
 }
 

@@ -117,7 +117,7 @@ def test_settings_narrow_the_field(settings, sorts):
 
 
 def test_less_effort_tries_fewer_latent_models():
-    less = MURKY.learner(LATENT | {"model.latent_effort": LATENT["model"]["latent_effort"] / 2})
+    less = MURKY.learner(LATENT | {"model.latent_effort": LATENT["model.latent_effort"] / 2})
     assert len(less.comparisons["next_x"].candidates) < len(searched().comparisons["next_x"].candidates)
 
 

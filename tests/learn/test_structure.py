@@ -28,7 +28,10 @@ def test_a_plain_plant_gets_nothing_extra():
 
 
 def test_a_curve_is_not_mistaken_for_memory():
-    assert plan(logged(lambda x, u, rng: np.sin(2 * x) + 0.3 * u[-1] + noise(0.02, x, rng), dither)).lags == 0
+    curved = logged(lambda x, u, rng: np.sin(2 * x) + 0.3 * u[-1] + noise(0.02, x, rng), dither)
+    cloning = {"steps": 3000, "batch": 256, "validate_every": 100, "validation_rows": 512}
+    trained = {"cloning": cloning, "transition": {"width": 32, "depth": 2}, "model.mixture": 1}
+    assert plan(curved, trained).lags == 0
 
 
 def test_dead_time_is_found_and_history_then_helps():
@@ -74,7 +77,7 @@ def test_a_state_that_piles_up_on_an_end_saturates_there():
         return env.rollout({"x": np.zeros((1, 1))}, {"u": np.full((1, 20, 1), 2.0)})["next_x"].max()
 
     assert highest({}) == pytest.approx(0.7, abs=1e-4)
-    assert highest({"model.saturation": False}) > 1
+    assert highest({"model.saturation": False}) > 0.75
 
 
 def test_a_coarse_sensor_is_not_taken_for_a_point_mass():

@@ -3,8 +3,9 @@ import pytest
 from feedback_plants import dither, logged, noise, replay_error
 
 from revive.learn.structure.held_out_runs import correlation_time
+from revive.serve.simulator import Environment
 
-AUTO = {"model": {"candidates": "all", "latent_effort": 0, "memory": "auto"}, "selection.horizon": 20}
+AUTO = {"model.candidates": "all", "model.latent_effort": 0, "model.memory": "auto", "selection.horizon": 20}
 
 
 def slow(response):
@@ -30,13 +31,17 @@ def test_a_swing_is_timed_in_doubling_steps_for_the_median_column():
 
 
 def test_the_jump_between_two_trajectories_is_no_swing():
-    levels = np.repeat([1.0, -1.0] * 20, 8)[:, None]
-    assert correlation_time(levels, [320]) == 2
-    assert correlation_time(levels, np.arange(8, 321, 8)) == 4
+    levels = np.repeat([1.0, -1.0] * 20, 3)[:, None]
+    assert correlation_time(levels, [120]) == 1
+    assert correlation_time(levels, np.arange(3, 121, 3)) == 2
 
 
-def test_momentum_alone_earns_a_slow_plant_no_memory():
-    assert lags(slow(lambda u: 0.001 * u[-1])) == 0
+def test_the_momentum_of_gusts_is_not_taken_for_the_effect_of_an_action():
+    env = Environment(slow(lambda u: 0.001 * u[-1]).learner(AUTO).simulator)
+    pulse, history = np.zeros((2, 20, 1)), {"x": np.zeros((2, 32, 1)), "u": np.zeros((2, 32, 1))}
+    pulse[1, 0] = 1
+    still, pushed = env.rollout({"x": np.zeros((2, 1))}, {"u": pulse}, history=history)["next_x"]
+    assert (pushed - still).max() == pytest.approx(0.001, rel=0.25)  # carried on like a gust, it would grow ninefold
 
 
 def test_a_slow_plant_keeps_the_memory_that_its_dead_time_needs():

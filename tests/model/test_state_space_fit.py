@@ -73,6 +73,7 @@ def test_sensitivities_are_the_finite_differences(filtering, blank, limit, fixed
     rng = np.random.default_rng(0)
     system, windows, first = random_system(rng), random_windows(rng, blank, limit), rng.normal(size=(2, 3))
     free = system.with_flat(rng.random(system.flat().shape) >= fixed)._replace(hidden=np.ones((2, 6), bool))
+    free.gain[:] &= filtering  # a simulation has no gain to fit
     trace = system.run(first, windows, filtering)
     assert (trace.counted != windows.known).any() == np.isfinite(limit)
     weights, chosen = rng.uniform(1, 2, trace.errors.shape) * trace.counted, free.flat()

@@ -42,9 +42,11 @@ def forecasts(module, inputs, readings):
 def conditioned(inputs, readings):
     """The same without a filter: all outputs are one joint normal, which is conditioned on the earlier readings."""
     steps = len(inputs)
-    mean, state, means, maps = np.zeros(2), np.eye(2, 2 + 2 * steps), [], []
-    for step, u in enumerate(inputs):
-        innovation = np.linalg.cholesky(INNOVATIONS) @ np.eye(2, 2 + 2 * steps, 2 + 2 * step)
+    first, *innovations = (
+        np.linalg.cholesky(INNOVATIONS) @ part for part in np.split(np.eye(4 + 2 * steps)[2:], steps + 1)
+    )
+    mean, state, means, maps = np.zeros(2), np.eye(2, 4 + 2 * steps) + GAIN @ first, [], []
+    for u, innovation in zip(inputs, innovations, strict=True):
         mean, state = A @ mean + B @ u, A @ state
         means.append(MEAN + STD * (C @ mean))
         maps.append(STD[:, None] * (C @ state + innovation))

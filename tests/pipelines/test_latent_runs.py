@@ -100,7 +100,9 @@ def test_on_new_logs_little_but_the_sensors_noise_is_left(run):
 
 def test_the_report_covers_it(trained, run, command):
     assert command(["report", str(run), "--data", str(trained.new), "--windows", "8"])[0] == 0
-    assert "latent state" in (run / "report.html").read_text(encoding="utf-8")
+    page = (run / "report.html").read_text(encoding="utf-8")
+    assert "u up by" in page
+    assert not re.search(r">\s*nan\b", page)
 
 
 def test_a_held_action_shows_only_after_the_dead_time(trained, run, tmp_path, command):
