@@ -101,7 +101,7 @@ def train_job(
             load_weights(folder.weights, learner.simulator)
         learner.prepare(started=earlier is not None)
     for name, compared in learner.comparisons.items():
-        if len(compared.candidates) > 1:
+        if sum(each.eligible for each in compared.candidates) > 1:
             console.print(comparison(name, compared))
     simulator, record = learner.simulator, RunRecord.of(job, learner.simulator.structure)
     _introduce(job, simulator, console)

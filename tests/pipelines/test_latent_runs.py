@@ -80,6 +80,7 @@ def test_a_transition_a_measurement_and_a_node_without_inputs_get_latent_states(
 def test_train_prints_each_nodes_comparison_and_marks_what_it_chose(trained):
     tables = dict(re.findall(r"Models for (\w+): held-out runs(.*?)The simplest within", trained.printed, re.DOTALL))
     assert tables.keys() >= {"y", "next_x", "next_z"}
+    assert all(table.count("±") > 1 for table in tables.values()), "one candidate is no comparison"
     (chosen,) = (line for line in tables["next_x"].splitlines() if "chosen" in line)
     assert re.search(rf"1 latent state, linear, dead time of {DELAY} rows.*1\.\d\d ± 0\.\d\d", chosen)
     assert all(form in tables["next_x"] for form in ("least squares, no memory", "least squares, 2 lags", "mlp 1x8"))
