@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from math import log
 
+import numpy as np
 import torch
 
 from revive.dataset import Split
@@ -93,7 +94,7 @@ class NodeContest(Contest):
         return self._test(node, group, sum(each[0].numel() for each in node.parameters()), False, None)
 
     def accept(self, structure: NodeStructure) -> None:
-        self.candidates.append(Candidate(structure, "", 0, Errors(*[torch.zeros(0, 0, 0).numpy()] * 2)))
+        self.candidates.append(Candidate(structure, "", 0, Errors(np.zeros((0, 0, 0)), np.zeros((0, 0, 0)))))
 
     def preferred(self, structures: Sequence[NodeStructure]) -> int:
         entered = [each for each in self.candidates if each.structure in structures]
