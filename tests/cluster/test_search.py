@@ -73,7 +73,8 @@ def test_a_mistake_in_the_space_names_the_file_and_the_fix(text, message, read):
 
 
 def reports(plant, changes):
-    settings = read_settings(Settings(), plant.config, {"free_run.steps": 0, "adversarial.rounds": 1})
+    uncontested = {"model.memory": "none", "transition.activation": "swish"}  # a contest depends on the horizon
+    settings = read_settings(Settings(), plant.config, uncontested | {"free_run.steps": 0, "adversarial.rounds": 1})
     job, reported = read_job(plant.task, plant.data, None, settings, 0, None, None), []
     run_trial(job, changes, torch.device("cpu"), reported.append)
     return reported

@@ -188,7 +188,7 @@ def test_under_feedback_the_winner_has_the_true_gain():
 def test_an_open_loop_experiment_gets_free_run_fitting_whatever_its_graph(graph):
     learner = replace(MURKY, graph=graph).learner(FITTING)
     assert not learner.simulator.structure.feedback
-    assert [line["step"] for line in train(learner).lines if line["phase"] == "free_run"] == [0, 2]
+    assert [line["step"] for line in train(learner).lines if line["phase"] == "free_run"] == [0, 1, 2]
 
 
 def test_a_node_that_reads_a_hidden_node_gets_the_lags_that_it_needs():

@@ -152,7 +152,8 @@ def test_the_audits_warnings_come_first_and_reach_the_log_file(plain, tmp_path):
 def test_a_loss_that_turns_non_finite_stops_the_run_and_keeps_the_best_model(tmp_path, command):
     plant, run = Plant(tmp_path, user_code=True), tmp_path / "run"
     (tmp_path / "losses.py").write_text(FAILING_LOSS)
-    status, printed = command(plant.command(run, "--set", "cloning.steps=500", "run.patience=4"))
+    settings = ["cloning.steps=500", "run.patience=4", "model.memory=none"]  # no trial uses up the sound calls
+    status, printed = command(plant.command(run, "--set", *settings))
     assert status == 1
     assert "The cloning phase stopped: its loss or gradient was not finite" in printed
     assert metrics(run)[-1]["step"] < 30
@@ -160,7 +161,7 @@ def test_a_loss_that_turns_non_finite_stops_the_run_and_keeps_the_best_model(tmp
     assert np.isfinite(rollout(run)).all()
     edit(tmp_path / "losses.py", "len(CALLS) < 30", "len(CALLS) < 5")
     with pytest.raises(ReviveError, match="not finite"):
-        plant.train(tmp_path / "untrained", overrides=["cloning.steps=500", "run.patience=4"])
+        plant.train(tmp_path / "untrained", overrides=settings)
     actions = [revive.load(each).rollout({"x": [[1.0]]}, steps=1)["u"] for each in (run, tmp_path / "untrained")]
     assert actions[0] > actions[1], "what was learned before the fault is kept"
 
