@@ -25,10 +25,13 @@ def overview(simulator: Simulator, logs: Logs) -> Table:
 
 def comparison(name: str, compared: Comparison) -> Table:
     """The candidates for one node, from the simplest on."""
-    candidates = sorted((each for each in compared.candidates if each.eligible), key=lambda each: each.weights)
-    best = min(candidates, key=lambda each: each.errors.score).errors
+    candidates = sorted((each for each in compared.candidates if each.eligible), key=lambda each: each.complexity)
+    best = min(compared.finalists, key=lambda each: each.errors.score).errors
     title = Text(f"Models for {name}: held-out runs of up to {counted(compared.horizon, 'step')}")
     caption = "The simplest within one standard error of the best is chosen."
+    finalists = {id(each) for each in compared.finalists}
+    if len(finalists) < len(candidates):
+        caption += " The logs have feedback, so memory is out if a model with none is better in a run's first steps."
     table = Table(
         "model",
         "weights",
@@ -42,7 +45,8 @@ def comparison(name: str, compared: Comparison) -> Table:
     for each in candidates:
         ratio = math.exp(each.errors.score - best.score)
         error = f"{ratio:.2f} ± {ratio * each.errors.standard_error(best):.2f}"
-        table.add_row(Text(each.description), f"{each.weights:,}", error, "chosen" if each is compared.winner else "")
+        remark = "chosen" if each is compared.winner else "" if id(each) in finalists else "out"
+        table.add_row(Text(each.description), f"{each.weights:,}", error, remark)
     return table
 
 

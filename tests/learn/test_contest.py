@@ -9,7 +9,7 @@ from feedback_plants import CLOSED, OPEN, dither, gain, logged, noise
 from latent_plants import LATENT, MURKY, lagging, murky
 from plants import SQUARED_LOSS, Plant, train
 
-from revive.learn.structure.contest import Candidate, simplest_within_one_standard_error
+from revive.learn.structure.choice import Candidate, simplest_within_one_standard_error, without_needless_memory
 from revive.learn.structure.held_out_runs import Errors
 from revive.learn.structure.simulation_test import SimulationTest
 from revive.serve.simulator import Environment
@@ -80,6 +80,24 @@ def test_of_two_equally_simple_the_better_wins():
 def test_no_simpler_model_wins_that_is_worse_than_plain_arx():
     entries = (50, errors(1)), (20, errors(1.02, 0.4)), (5, errors(1.04, 0.4))
     assert (winner(*entries), winner(*entries, plain=20)) == (5, 20)
+
+
+@pytest.mark.parametrize(("size", "weights"), [(1.005, 500), (1.02, 5)])
+def test_no_memory_is_simpler_than_few_weights(size, weights):
+    candidates = [Candidate(None, "", 5, errors(1), remembers=True), Candidate(None, "", 500, errors(size))]
+    assert simplest_within_one_standard_error(candidates).weights == weights
+
+
+@pytest.mark.parametrize(
+    ("first", "remembers", "stays"), [(1.1, True, False), (1.005, True, True), (0.9, True, True), (1.1, False, True)]
+)
+def test_under_feedback_memory_may_not_be_worse_than_none_in_the_first_steps(first, remembers, stays):
+    def over_two_horizons(*sizes):
+        return Errors(np.concatenate([errors(size).sums for size in sizes]), np.ones((2, 16, 1)))
+
+    forgetful = Candidate(None, "", 500, over_two_horizons(1, 10))
+    other = Candidate(None, "", 5, over_two_horizons(first, 2), remembers=remembers)
+    assert len(without_needless_memory([forgetful, other])) == 1 + stays
 
 
 def test_least_squares_wins_a_linear_plant_and_training_leaves_its_mean():

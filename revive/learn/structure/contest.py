@@ -1,7 +1,7 @@
-"""The contest between one node's candidates. Of those within a standard error of the best, the simplest wins."""
+"""The contest between one node's candidates: it fits and tests each that is entered."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from math import log
 
 import numpy as np
@@ -12,39 +12,14 @@ from revive.learn.cloning import Cloning
 from revive.learn.context import Context
 from revive.learn.free_run import FreeRunFitting, fitted_groups, under_feedback
 from revive.learn.groups import find_groups
+from revive.learn.structure.choice import Candidate, simplest_within_one_standard_error, without_needless_memory
 from revive.learn.structure.closed_loop_test import ClosedLoopTest
 from revive.learn.structure.held_out_runs import Errors
 from revive.learn.structure.simulation_test import SimulationTest, scored_by
 from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
 from revive.training import Phase
 
-_LEAST_MARGIN = 0.01  # of the log error; a smaller gain is not worth a larger model, however certain it is
 _TRIAL_SHARE = 6  # a network's trial takes this part of the steps of cloning and of free-run fitting
-
-
-@dataclass(frozen=True)
-class Candidate:
-    structure: NodeStructure
-    description: str
-    weights: int
-    errors: Errors
-    eligible: bool = True
-    plain: bool = False
-    """Plain ARX, than which the winner may not be worse."""
-    finish: Finish | None = None
-
-
-def simplest_within_one_standard_error(candidates: Sequence[Candidate]) -> Candidate:
-    """The rule of Breiman et al. 1984, with the standard error of each difference from the best."""
-    best = min(candidates, key=lambda each: each.errors.score).errors
-    bar = min((each.errors.score for each in candidates if each.plain), default=torch.inf) + _LEAST_MARGIN
-
-    def is_near(errors: Errors) -> bool:
-        return errors.score <= min(bar, best.score + max(_LEAST_MARGIN, errors.standard_error(best)))
-
-    return min(
-        (each for each in candidates if is_near(each.errors)), key=lambda each: (each.weights, each.errors.score)
-    )
 
 
 class NodeContest(Contest):
@@ -74,8 +49,12 @@ class NodeContest(Contest):
         return any(each.eligible and each.errors.score < log(1.5 * STD_FLOOR) for each in self.candidates)
 
     @property
+    def finalists(self) -> list[Candidate]:
+        return self._without_leaks([each for each in self.candidates if each.eligible])
+
+    @property
     def winner(self) -> Candidate:
-        return simplest_within_one_standard_error([each for each in self.candidates if each.eligible])
+        return simplest_within_one_standard_error(self.finalists)
 
     def enter(self, node: LearnedNode, weights: int, plain: bool = False, finish: Finish | None = None) -> float:
         return self._test(node.to(self._context.device), (), weights, plain, finish)
@@ -98,7 +77,7 @@ class NodeContest(Contest):
 
     def preferred(self, structures: Sequence[NodeStructure]) -> int:
         entered = [each for each in self.candidates if each.structure in structures]
-        return structures.index(simplest_within_one_standard_error(entered).structure)
+        return structures.index(simplest_within_one_standard_error(self._without_leaks(entered)).structure)
 
     def seat_winner(self) -> bool:
         """Leaves it in the host, for later contests. False if it was accepted without a fit."""
@@ -106,6 +85,10 @@ class NodeContest(Contest):
         for node in nodes:
             self._host.replace_node(node)
         return bool(nodes)
+
+    def _without_leaks(self, candidates: list[Candidate]) -> list[Candidate]:
+        replays_feedback = self.feedback and isinstance(self.test, SimulationTest)
+        return without_needless_memory(candidates) if replays_feedback else candidates
 
     def _test(
         self, node: LearnedNode, group: Sequence[LearnedNode], weights: int, plain: bool, finish: Finish | None
@@ -115,8 +98,9 @@ class NodeContest(Contest):
         for each in (*group, node):
             self._host.replace_node(each)
         errors = self.test(self._host)
-        self.candidates.append(Candidate(node.structure, description, weights, errors, eligible, plain, finish))
-        self._entered[id(self.candidates[-1])] = (*group, node)
+        candidate = Candidate(node.structure, description, weights, errors, eligible, plain, node.past > 0, finish)
+        self.candidates.append(candidate)
+        self._entered[id(candidate)] = (*group, node)
         self._tell(f"{node.name}: {description}: {errors.score:.3f}")
         return errors.score
 

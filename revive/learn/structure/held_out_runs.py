@@ -34,6 +34,10 @@ class Errors(NamedTuple):
         means = self.sums.sum(1)[counts > 0] / counts[counts > 0]
         return float(np.log(means).mean() / self.power) if counts.any() else 0.0
 
+    @property
+    def first_steps(self) -> "Errors":
+        return Errors(self.sums[:1], self.counts[:1], self.power)
+
     def standard_error(self, other: "Errors") -> float:
         """Of the difference between two scores, by the delta method over blocks."""
         shares = [each.sums / each.sums.sum(1, keepdims=True).clip(1e-300) for each in (self, other)]

@@ -10,7 +10,8 @@ from revive.dataset import Split
 from revive.learn.context import Context
 from revive.learn.dry_run import dry_run
 from revive.learn.job import Job
-from revive.learn.structure.contest import Candidate, NodeContest
+from revive.learn.structure.choice import Candidate
+from revive.learn.structure.contest import NodeContest
 from revive.learn.structure.feedback import has_feedback
 from revive.model import KINDS, ModelStructure, NodeSetup, Simulator, kind_of
 
@@ -20,6 +21,8 @@ _ENOUGH_CELLS = 2400  # held-out values of each column; once that many are judge
 @dataclass(frozen=True)
 class Comparison:
     candidates: list[Candidate]
+    finalists: list[Candidate]
+    """Those that may win, and whose memory did not lose to none under feedback."""
     winner: Candidate
     horizon: int
 
@@ -47,7 +50,7 @@ def select_structure(
         contest = NodeContest(name, host, fitted, judging, folds, tell)
         for kind in KINDS.values():
             kind.propose(contest)
-        comparisons[name] = Comparison(contest.candidates, contest.winner, contest.horizon)
+        comparisons[name] = Comparison(contest.candidates, contest.finalists, contest.winner, contest.horizon)
         fitted += [name] if contest.seat_winner() else []
     winners = {name: comparison.winner.structure for name, comparison in comparisons.items()}
     return structure.model_copy(update={"nodes": nodes | winners}), comparisons
