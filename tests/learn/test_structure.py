@@ -71,6 +71,12 @@ def test_products_are_chosen_where_they_explain_the_plant():
     assert plan(CUBIC, {"model.most_degree": 1}).degree == 1
 
 
+@pytest.mark.parametrize("bend", [np.tanh, np.sin, lambda x: x.clip(-1, 1), lambda x: x / (1 + np.abs(x))])
+def test_products_that_only_approximate_the_plant_are_left_out(bend):
+    plant = logged(lambda x, u, rng: 0.8 * x + bend(2 * u[-1]) + noise(0.01, x, rng), dither)
+    assert plan(plant, {"model.memory": "none"}).degree == 1
+
+
 def test_a_state_that_piles_up_on_an_end_saturates_there():
     def highest(settings):
         env = Environment(OVERFLOWING.learner(AUTO | settings).simulator)

@@ -98,7 +98,9 @@ class NodeContest(Contest):
         for each in (*group, node):
             self._host.replace_node(each)
         errors = self.test(self._host)
-        candidate = Candidate(node.structure, description, weights, errors, eligible, plain, node.past > 0, finish)
+        candidate = Candidate(
+            node.structure, description, weights, errors, eligible, plain, node.past > 0, finish, node.unfenced
+        )
         self.candidates.append(candidate)
         self._entered[id(candidate)] = (*group, node)
         self._tell(f"{node.name}: {description}: {errors.score:.3f}")

@@ -52,12 +52,7 @@ class CrossValidation:
 
     def errors(self, terms: list[int]) -> tuple[Tensor, float]:
         """The log of each column's held-out error under the best ridge, and that ridge."""
-        terms, errors = [*terms, self.constant], {}
-        for ridge in _RIDGES:
-            squares = squared_errors(self.held_out_gram, terms, solve(self.training_gram, terms, self.width, ridge))
-            errors[ridge] = 0.5 * (squares.sum(0) / max(self.count, 1) + STD_FLOOR**2).log()
-        best = min(errors, key=lambda ridge: float(errors[ridge].mean()))
-        return errors[best], best
+        return self._errors(terms, self.training_gram, self.held_out_gram)
 
     def residuals(self, order: Terms, ridge: float) -> Residuals:
         terms = [*self.terms(order), *self.random_features, self.constant]
@@ -66,15 +61,40 @@ class CrossValidation:
         return Residuals(regressors, self.design[..., self.constant] > 0, errors)
 
     def best_products(self, lags: int) -> Terms:
-        """Those with the least error, which may be none. Each weight is charged for, as by Schwarz's criterion."""
+        """Those with the least error, which may be none. Each weight is charged for, as by Schwarz's criterion.
+
+        A polynomial that only approximates the plant runs away where new actions lead. So products must also help on
+        the outer half of the rows when they are fitted to the inner half.
+        """
         degrees = range(2, min(max(self.degrees), self.setup.settings.model.most_degree) + 1)
         ages = range(min(lags, self.most.product_lags) + 1)
         charge = math.log(self.count + 1) / (2 * self.count + 1)
 
-        def criterion(order: Terms) -> float:
-            return float(self.errors(self.terms(order))[0].mean()) + charge * len(self.terms(order))
+        def criterion(order: Terms, fitted: Tensor, tested: Tensor) -> float:
+            terms = self.terms(order)
+            return float(self._errors(terms, fitted, tested)[0].mean()) + charge * len(terms)
 
-        return min([Terms(lags), *(Terms(lags, degree, age) for age in ages for degree in degrees)], key=criterion)
+        halves = self._inner_and_outer_grams()
+        orders, linear = [Terms(lags, degree, age) for age in ages for degree in degrees], Terms(lags)
+        extrapolating = [order for order in orders if criterion(order, *halves) < criterion(linear, *halves)]
+        return min([linear, *extrapolating], key=lambda order: criterion(order, self.training_gram, self.held_out_gram))
+
+    def _errors(self, terms: list[int], fitted: Tensor, tested: Tensor) -> tuple[Tensor, float]:
+        terms, errors = [*terms, self.constant], {}
+        rows = tested[:, self.constant, self.constant].sum().clamp(min=1)
+        for ridge in _RIDGES:
+            squares = squared_errors(tested, terms, solve(fitted, terms, self.width, ridge))
+            errors[ridge] = 0.5 * (squares.sum(0) / rows + STD_FLOOR**2).log()
+        best = min(errors, key=lambda ridge: float(errors[ridge].mean()))
+        return errors[best], best
+
+    def _inner_and_outer_grams(self) -> tuple[Tensor, Tensor]:
+        """Of the rows whose present inputs have less and more than the median leverage."""
+        rows = self.design[self.design[..., self.constant] > 0]
+        present = rows[:, [*range(self.features.now), self.constant]]
+        leverage = (present @ torch.linalg.pinv(present.T @ present, hermitian=True) * present).sum(1)
+        inner, outer = rows[leverage.argsort(stable=True)].tensor_split(2)
+        return (inner.T @ inner)[None], (outer.T @ outer)[None]
 
     def _possible_lags(self) -> list[int]:
         """0, 1, 2, 4 and so on, while most rows have that much history."""

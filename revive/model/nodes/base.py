@@ -120,6 +120,8 @@ class LearnedNode(nn.Module, ABC):
     """Whether its predictions have a `distribution`."""
     learns_mean = True
     """False if `start` fixes its mean, so that the phases train only its noise."""
+    unfenced = False
+    """Whether its mean has a network that may carry on without bound beyond the logged states."""
     past = 0
     """The rows of history that it reads."""
     recurrent = False
