@@ -82,10 +82,9 @@ def test_no_simpler_model_wins_that_is_worse_than_plain_arx():
     assert (winner(*entries), winner(*entries, plain=20)) == (5, 20)
 
 
-@pytest.mark.parametrize("risk", ["remembers", "unfenced"])
 @pytest.mark.parametrize(("size", "weights"), [(1.005, 500), (1.02, 5)])
-def test_no_memory_and_a_fence_are_simpler_than_few_weights(risk, size, weights):
-    candidates = [Candidate(None, "", 5, errors(1), **{risk: True}), Candidate(None, "", 500, errors(size))]
+def test_no_memory_is_simpler_than_few_weights(size, weights):
+    candidates = [Candidate(None, "", 5, errors(1), remembers=True), Candidate(None, "", 500, errors(size))]
     assert simplest_within_one_standard_error(candidates).weights == weights
 
 

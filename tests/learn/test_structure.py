@@ -109,16 +109,16 @@ def test_a_coarse_sensor_sets_the_least_spread():
     ],
 )
 def test_a_deep_and_a_shallow_network_compete_in_what_the_settings_leave_open(settings, shapes):
-    compared = LINEAR.learner({"transition.depth": None} | settings).comparisons["next_x"]
+    compared = LINEAR.learner({"transition.depth": None, "transition.width": 64} | settings).comparisons["next_x"]
     networks = [each.structure.shape for each in compared.candidates if each.eligible]
     assert {(shape.depth, shape.activation) for shape in networks} == shapes
 
 
-@pytest.mark.parametrize("steps", [20, 150])
-def test_a_plant_that_needs_no_depth_gets_the_shallow_network_however_long_its_logs(steps):
+@pytest.mark.parametrize(("steps", "chosen"), [(20, (1, "relu")), (150, (3, "swish"))])
+def test_the_shallow_network_is_for_logs_with_fewer_values_than_the_deep_one_has_weights(steps, chosen):
     plant = logged(lambda x, u, rng: 0.5 * x + u[-1] + noise(0.05, x, rng), dither, steps=steps)
-    shape = plan(plant, {"transition.depth": None}).shape
-    assert (shape.depth, shape.activation) == (1, "relu")
+    shape = plan(plant, {"transition.depth": None, "transition.width": 16}).shape
+    assert (shape.depth, shape.activation) == chosen
 
 
 @pytest.mark.parametrize("graph", [OPEN, CLOSED])

@@ -21,15 +21,11 @@ class Candidate:
     """Plain ARX, than which the winner may not be worse."""
     remembers: bool = False
     finish: Finish | None = None
-    unfenced: bool = False
 
     @property
-    def complexity(self) -> tuple[bool, bool, int]:
-        """What no held-out run can test counts for more than size.
-
-        Memory is fitted to the way in which the logged inputs moved, and an unfenced network guesses beyond the logs.
-        """
-        return self.remembers, self.unfenced, self.weights
+    def complexity(self) -> tuple[bool, int]:
+        """Memory counts for more than size, since it is fitted to the way in which the logged inputs moved."""
+        return self.remembers, self.weights
 
 
 def simplest_within_one_standard_error(candidates: Sequence[Candidate]) -> Candidate:

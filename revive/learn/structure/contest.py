@@ -72,6 +72,10 @@ class NodeContest(Contest):
         node, group = simulator.networks[name], [simulator.networks[each] for each in self._group.networks]
         return self._test(node, group, sum(each[0].numel() for each in node.parameters()), False, None)
 
+    def outnumbers_logs(self, structure: NodeStructure) -> bool:
+        values = np.isfinite(self.training.table.logs.values[self.setup.name]).sum()
+        return any(each.weights > values for each in self.candidates if each.structure == structure)
+
     def accept(self, structure: NodeStructure) -> None:
         self.candidates.append(Candidate(structure, "", 0, Errors(np.zeros((0, 0, 0)), np.zeros((0, 0, 0)))))
 
@@ -98,9 +102,7 @@ class NodeContest(Contest):
         for each in (*group, node):
             self._host.replace_node(each)
         errors = self.test(self._host)
-        candidate = Candidate(
-            node.structure, description, weights, errors, eligible, plain, node.past > 0, finish, node.unfenced
-        )
+        candidate = Candidate(node.structure, description, weights, errors, eligible, plain, node.past > 0, finish)
         self.candidates.append(candidate)
         self._entered[id(candidate)] = (*group, node)
         self._tell(f"{node.name}: {description}: {errors.score:.3f}")

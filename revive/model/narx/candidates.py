@@ -55,8 +55,10 @@ def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStruct
         return
     for structure in deep:
         contest.enter_trained(structure)
-    order = orders[contest.preferred(deep)]
-    if (shallow := candidates.structure(order, SHALLOW)).shape != deep[0].shape:
+    best = contest.preferred(deep)
+    shallow = candidates.structure(orders[best], SHALLOW)
+    # With rows to spare, a deep network that ties after a short trial pulls ahead in the full training.
+    if shallow.shape != deep[best].shape and contest.outnumbers_logs(deep[best]):
         contest.enter_trained(shallow)
 
 

@@ -102,6 +102,10 @@ class Contest(ABC):
         """A candidate that first gets a short training."""
 
     @abstractmethod
+    def outnumbers_logs(self, structure: NodeStructure) -> bool:
+        """Whether this candidate, which has been entered, has more weights than the logs have values of the node."""
+
+    @abstractmethod
     def accept(self, structure: NodeStructure) -> None:
         """The only candidate, which needs no test."""
 
@@ -120,8 +124,6 @@ class LearnedNode(nn.Module, ABC):
     """Whether its predictions have a `distribution`."""
     learns_mean = True
     """False if `start` fixes its mean, so that the phases train only its noise."""
-    unfenced = False
-    """Whether its mean has a network that may carry on without bound beyond the logged states."""
     past = 0
     """The rows of history that it reads."""
     recurrent = False

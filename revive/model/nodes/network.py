@@ -56,7 +56,6 @@ class NetworkNode(ParametricNode):
         unbounded = torch.tensor([-_UNBOUNDED, _UNBOUNDED])[:, None, None].repeat(members, 1, 1, tokens.width)
         self.register_buffer("input_bounds", unbounded if structure.input_clipping else None)
         self.learns_mean = structure.learns_mean
-        self.unfenced = structure.learns_mean and not structure.input_clipping
         self.recurrent = self.latent_cell is not None or self.backbone.recurrent
         self.past = max(lags, setup.settings.model.history if self.recurrent else 0)
 
