@@ -8,6 +8,7 @@ from latent_plants import lagging
 from scipy.signal import lfilter
 
 from revive.model.state_space.dead_time import dead_times
+from revive.model.state_space.first_states import with_first_states
 from revive.model.state_space.identification import Budget, Estimate, fitting_windows
 from revive.model.state_space.marquardt import Problem
 from revive.model.state_space.records import Records, Windows
@@ -171,3 +172,15 @@ def test_neither_a_delay_nor_a_bridged_gap_crosses_into_another_trajectory():
     logs = Records(np.arange(7.0)[:, None], outputs, np.array([4, 7]), NO_LIMITS)
     assert logs.delayed((2,)).inputs.ravel().tolist() == [0, 0, 0, 1, 4, 4, 4]
     np.testing.assert_array_equal(logs.interpolated(5).ravel(), [0, 1, 2, np.nan, np.nan, 5, 6])
+
+
+@pytest.mark.parametrize("sharpness", [1, 10, 100])
+def test_first_states_are_found_however_sharp_the_nonlinearity(sharpness):
+    """A position, and a speed with dry friction."""
+    dynamics = np.array([[1, 0.05, 0, 0, 0], [0, 0.95, 0.1, 0, -1 / max(sharpness, 10)]])
+    system = System(dynamics, np.array([[0.0, sharpness, 0, 0]]), np.array([[1.0, 0, 0]]), np.zeros((2, 1)))
+    rng = np.random.default_rng(0)
+    first, inputs = rng.normal(size=(20, 2)), rng.normal(size=(100, 20, 1))
+    blank = Windows(inputs, 0 * inputs, np.ones(inputs.shape, bool), NO_LIMITS)
+    windows = blank._replace(outputs=-system.run(first, blank, False).errors)
+    assert with_first_states(system, windows, False).first == pytest.approx(first, abs=1e-3)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.linalg import LinAlgError, solve_discrete_are
 
+from revive.model.state_space.first_states import with_first_states
 from revive.model.state_space.marquardt import Fit, Problem
 from revive.model.state_space.records import Records, Windows
 from revive.model.state_space.system import System, Trace, modal_basis, white_basis
@@ -59,7 +60,7 @@ class Estimate:
         system, filtering = system.within(radius), criterion == "prediction"
         if filtering and not _filter_is_stable(system):
             system = system._replace(gain=_kalman_gain(system.linear_part, system, np.ones(system.order), 1.0))
-        return cls(_with_first_states(system, windows, filtering), windows, criterion, radius)
+        return cls(with_first_states(system, windows, filtering), windows, criterion, radius)
 
     @property
     def weights(self) -> int:
@@ -79,7 +80,7 @@ class Estimate:
 
     def error_from_history(self, windows: Windows) -> float:
         """That of simulations whose first states are fitted to their first rows alone."""
-        first = _with_first_states(self.fit.system, windows.beginning(_HISTORY), False).first
+        first = with_first_states(self.fit.system, windows.beginning(_HISTORY), False).first
         return _log_error(self.fit.system.run(first, windows, False), windows)
 
     def by(self, criterion: Criterion, budget: Budget) -> Self:
@@ -88,7 +89,7 @@ class Estimate:
             return self
         if criterion == "prediction":
             return replace(self, fit=self._with_gain(budget), criterion=criterion)
-        return replace(self, fit=_with_first_states(self.fit.system, self.windows, False), criterion=criterion)
+        return replace(self, fit=with_first_states(self.fit.system, self.windows, False), criterion=criterion)
 
     def improved(self, iterations: int, budget: Budget) -> Self:
         start = self._rebased(modal=self.fit.system.large)
@@ -109,7 +110,7 @@ class Estimate:
         if np.array_equal(windows.inputs, self.windows.inputs):
             trace = self.fit.system.run(self.fit.first, windows, self.criterion == "prediction")
             return replace(self, fit=self.fit._replace(trace=trace), windows=windows)
-        fit = _with_first_states(self.fit.system, windows, self.criterion == "prediction")
+        fit = with_first_states(self.fit.system, windows, self.criterion == "prediction")
         return replace(self, fit=fit, windows=windows)
 
     def identified(self, budget: Budget) -> Identified:
@@ -167,28 +168,6 @@ def fitting_windows(records: Records, horizon: int, order: int, times: float = 1
     steps = max(horizon, _LEAST_STEPS)
     rows = max(_ROWS, _ROWS_PER_STATE * order)
     return records.windows(steps, max(int(times * rows), 6 * steps), (0.5 + turn) % 1)
-
-
-def _with_first_states(system: System, windows: Windows, filtering: bool) -> Fit:
-    """Gauss-Newton on the first states alone. It begins on a few rows, over which the system is near linear."""
-    first, fixed = (
-        np.zeros((windows.inputs.shape[1], system.order)),
-        system.with_flat(np.zeros(len(system.flat()), bool)),
-    )
-    whole = len(windows.inputs)
-    with np.errstate(all="ignore"):
-        for steps in (
-            np.geomspace(min(whole, 4 * system.order), whole, 8).round().astype(int) if system.units else [whole]
-        ):
-            trace = system.run(first, windows.beginning(steps), filtering)
-            jacobian = system.sensitivities(trace, fixed, filtering, trace.counted).astype(float)
-            jacobian = np.nan_to_num(jacobian).clip(-1e6, 1e6)
-            errors = np.nan_to_num(trace.errors).clip(-1e6, 1e6).swapaxes(0, 1).reshape(len(first), -1, 1)
-            doubt = np.square(errors).mean(1, keepdims=True) + 1e-12  # weighs a prior of 0, give or take 1
-            hessian = jacobian.swapaxes(1, 2) @ jacobian + doubt * np.eye(system.order)
-            step = np.linalg.pinv(hessian) @ (jacobian.swapaxes(1, 2) @ errors - doubt * first[..., None])
-            first = (first + step[..., 0]).clip(-10, 10)
-    return Fit(system, first, system.run(first, windows, filtering))
 
 
 def _log_error(trace: Trace, windows: Windows) -> float:
