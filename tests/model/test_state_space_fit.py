@@ -174,13 +174,13 @@ def test_neither_a_delay_nor_a_bridged_gap_crosses_into_another_trajectory():
     np.testing.assert_array_equal(logs.interpolated(5).ravel(), [0, 1, 2, np.nan, np.nan, 5, 6])
 
 
-@pytest.mark.parametrize("sharpness", [1, 10, 100])
-def test_first_states_are_found_however_sharp_the_nonlinearity(sharpness):
-    """A position, and a speed with dry friction."""
-    dynamics = np.array([[1, 0.05, 0, 0, 0], [0, 0.95, 0.1, 0, -1 / max(sharpness, 10)]])
-    system = System(dynamics, np.array([[0.0, sharpness, 0, 0]]), np.array([[1.0, 0, 0]]), np.zeros((2, 1)))
+@pytest.mark.parametrize("sharpness", [1, 3, 10])
+def test_first_states_are_found_behind_a_sensor_that_saturates(sharpness):
+    """Whole Gauss-Newton steps overshoot on the flat part of tanh."""
+    dynamics = np.array([[0, 0, 0, 0, 1.0], [0, 0.99, 0.01, 0, 0]])
+    system = System(dynamics, np.array([[0.0, sharpness, 0, 2]]), np.array([[1.0, 0, 0]]), np.zeros((2, 1)))
     rng = np.random.default_rng(0)
     first, inputs = rng.normal(size=(20, 2)), rng.normal(size=(100, 20, 1))
     blank = Windows(inputs, 0 * inputs, np.ones(inputs.shape, bool), NO_LIMITS)
     windows = blank._replace(outputs=-system.run(first, blank, False).errors)
-    assert with_first_states(system, windows, False).first == pytest.approx(first, abs=1e-3)
+    assert np.abs(with_first_states(system, windows, False).trace.errors).max() < 1e-3
