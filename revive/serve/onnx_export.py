@@ -57,7 +57,7 @@ def simulator_model(simulator: Simulator, imposed: Sequence[str], table: Table) 
             )
     if not simulator.nodes.keys() - imposed:
         raise ReviveError("Every node would be an input of the file. Export the cloned controller with --closed-loop.")
-    first = _complete_rows(table)[:1].expand(simulator.members, 1, 1)
+    first = table.tensor(np.zeros((simulator.members, 1, 1), np.int64))
     step = SimulatorStep(simulator, imposed, table.gather(first, first >= 0))
     inputs = _logged(table, simulator.scaling, step.inputs)
     try:
@@ -206,7 +206,7 @@ def _simulated(step: SimulatorStep, inputs: Arrays, table: Table) -> list[list[T
 
 def _culprit(simulator: Simulator, names: Sequence[str], table: Table) -> str:
     """Exports the nodes one by one, the user's functions first."""
-    index = _complete_rows(table)[:1].expand(simulator.members, 1, 3)
+    index = table.tensor(np.zeros((simulator.members, 1, 3), np.int64))
     rows = simulator.fill(table.gather(index, index >= 0), simulator.hidden)
     for name in sorted(names, key=lambda name: not isinstance(simulator.nodes[name], FunctionNode)):
         inputs = simulator.task.nodes[name].inputs
@@ -228,22 +228,14 @@ def _alone(node: nn.Module, inputs: Sequence[str]) -> nn.Module:
     return _Call(node, call)
 
 
-def _complete_rows(table: Table) -> Tensor:
-    index = table.tensor(np.arange(min(table.logs.rows, 20_000))).view(1, 1, -1)
-    rows = table.gather(index, index >= 0)
-    complete = index[rows.complete(rows.values)]
-    if not len(complete):
-        raise ReviveError("The run's sample has no row without a gap, so an exported file cannot be checked.")
-    return complete
-
-
 def _logged(table: Table, scaling: Mapping[str, Scale], names: Sequence[str]) -> Arrays:
-    """Stretches of complete rows, float32 [T, B, W] in plant units. A variable that was not logged is at its centre."""
-    complete = _complete_rows(table)
-    places = torch.arange(_CHECKED_STEPS)[:, None] + torch.arange(_CHECKED_BATCH) * len(complete) // _CHECKED_BATCH
-    index = complete[places % len(complete)][None]
-    values = table.gather(index, index >= 0).values
-    cells = {name: values.get(name, torch.zeros(*index.shape, scaling[name].width))[0].numpy() for name in names}
+    """Stretches of rows, float32 [T, B, W] in plant units. A blank cell keeps the last value, or is at its centre."""
+    total = table.logs.rows
+    places = np.arange(_CHECKED_STEPS)[:, None] + np.arange(_CHECKED_BATCH) * total // _CHECKED_BATCH
+    index = table.tensor(places % total)[None]
+    rows = table.gather(index, index >= 0)
+    centre = {name: torch.zeros(*index.shape, scaling[name].width) for name in names}
+    cells = {name: (rows.held(name) if name in rows.values else centre[name])[0].numpy() for name in names}
     return {name: scaling[name].decode(cells[name]).astype(np.float32) for name in names}
 
 

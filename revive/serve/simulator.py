@@ -36,6 +36,7 @@ class Environment:
 
         `start` holds each state, [B, W]. `given` holds the externals and any nodes to impose, [B, T, W]; `steps` is
         needed only when it is empty. `history` holds the rows before the start, [B, P, W], for nodes with memory.
+        Its cells may be NaN, and so may a cell of a state in `start` if `history` has a reading of that column.
         With `sample`, each trajectory follows one member and draws its noise from `seed`. Without, the result is the
         members' mean. If nodes read `step_node_` or `traj`, `start` may hold those too, [B, 1]. By default the steps
         count from the first row of `history`, and the trajectory is an unknown one.
@@ -52,7 +53,9 @@ class Environment:
         batch = _agreed("trajectories", {"start": first, "given": future, "history": past}, axis=0)
         steps = _steps(steps, _agreed("steps", {"given": future}, axis=1))
         future = {name: array[:, :steps] for name, array in future.items()}
-        self._warn_of_unfamiliar("start", {name: first[name] for name in first if name not in task.counters})
+        self._check_blanks(first, past)
+        for argument, arrays in (("history", past), ("start", first)):
+            self._warn_of_unfamiliar(argument, {name: arrays[name] for name in arrays if name not in task.counters})
         self._warn_of_unfamiliar("given", future)
         rows = self._first_rows(first, future, past, batch or 1)
         imposed = {name: self._encode(name, array) for name, array in future.items()}
@@ -90,7 +93,9 @@ class Environment:
                     f"{argument}[{name!r}] must be {shape} with W = {width}, but is {list(array.shape)}. "
                     f"Its columns are: {columns}."
                 )
-            bad = np.isinf(array) if argument == "history" else ~np.isfinite(array)
+            plain_state = name in self._task.states and name not in self._task.stacks
+            blanks = argument == "history" or (argument == "start" and plain_state)
+            bad = np.isinf(array) if blanks else ~np.isfinite(array)
             if bad.any():
                 raise ReviveError(f"{argument}[{name!r}] is not finite at {np.argwhere(bad)[0].tolist()}.")
             self._check_cells(f"{argument}[{name!r}]", name, array)
@@ -107,6 +112,16 @@ class Environment:
         if absurd.any():
             place = np.argwhere(absurd.any(-1))[0].tolist()
             raise ReviveError(f"{where} is absurdly far from the logged range at {place}. Check its units.")
+
+    @staticmethod
+    def _check_blanks(first: Arrays, past: Arrays) -> None:
+        for name, array in first.items():
+            never_read = np.isnan(array) & (np.isnan(past[name]).all(1) if name in past else True)
+            if never_read.any():
+                raise ReviveError(
+                    f"start[{name!r}] is not finite at {np.argwhere(never_read)[0].tolist()}. "
+                    "A cell may be blank only if `history` has a reading of its column."
+                )
 
     def _check_count(self, where: str, name: str, counts: np.ndarray) -> None:
         last = self._simulator.scaling[name].slots[0].high
@@ -160,7 +175,8 @@ class Environment:
             for slot in self._simulator.scaling[name].slots if name in self._simulator.observed else ():
                 cells, low, high = array[..., slot.position], slot.logged_low, slot.logged_high
                 beyond = np.maximum(low - slot.on_logged_arc(cells), slot.on_logged_arc(cells) - high)
-                if beyond.max() > _FAMILIAR * (high - low) + 1e-6 * max(abs(low), abs(high)):
+                beyond = np.nan_to_num(beyond)
+                if beyond.max(initial=0) > _FAMILIAR * (high - low) + 1e-6 * max(abs(low), abs(high)):
                     logger.warning(
                         f"{argument}[{name!r}] has {slot.column.name} = {cells.flat[beyond.argmax()]:.6g}, but the "
                         f"logs cover only {low:.6g} to {high:.6g}. The simulator is guessing there."

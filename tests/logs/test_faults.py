@@ -40,6 +40,12 @@ def read(arrays, masking=True, **columns):
     return task, read_logs(task, arrays, {}, masking=masking)
 
 
+def test_a_spike_of_another_size_is_not_hidden_behind_the_first():
+    arrays = healthy()
+    arrays["x"][[200, 900]] = 85, -300
+    assert any("jumps to values from -300 to 85 " in str(finding) for finding in read(arrays)[1].findings)
+
+
 def masked(arrays, **columns):
     faults = read(arrays, **columns)[1].faults
     return {name: np.flatnonzero(faults[name]).tolist() for name in "xuey" if name in faults and faults[name].any()}

@@ -83,6 +83,20 @@ def test_a_mean_leaves_the_logged_range_with_a_warning_unless_a_bound_is_declare
     assert bounded.rollout({"x": [[0.0]]}, push)["next_x"].max() == pytest.approx(3, abs=1e-4)
 
 
+def test_a_blank_in_the_start_takes_the_last_reading_and_needs_one():
+    history = {"x": [[[0.1], [0.5], [np.nan]], [[np.nan]] * 3]}
+    filled = plain().rollout({"x": [[np.nan], [-1.0]]}, CALM, history=history)["next_x"]
+    np.testing.assert_allclose(filled, plain().rollout(START, CALM)["next_x"], atol=1e-6)
+    with pytest.raises(ReviveError, match=r"at \[1, 0\]. A cell may be blank only if `history` has a reading"):
+        plain().rollout({"x": [[0.5], [np.nan]]}, CALM, history=history)
+
+
+def test_an_error_code_in_the_history_is_named_beside_blanks():
+    with warnings_logged() as warnings:
+        plain().rollout(START, CALM, history={"x": [[[np.nan], [-9999]]] * 2})
+    assert warnings[0].startswith("history['x'] has x0 = -9999, but the logs cover")
+
+
 def test_an_input_far_outside_the_logs_is_named():
     with warnings_logged() as warnings:
         plain().rollout(START, {"e": np.full((2, 1, 1), LOGS["e"].max())})

@@ -153,6 +153,19 @@ def test_the_exported_file_follows_a_long_rollout(run, tmp_path, command):
     assert np.vstack(found) == pytest.approx(np.hstack([expected[name][0] for name in list(GRAPH)[1:]]), abs=2e-3)
 
 
+def test_a_lab_value_in_every_tenth_row_starts_a_rollout_from_any_row_and_exports(tmp_path, command):
+    logs, task = record(0), tmp_path / "task.yaml"
+    lab = np.where(np.arange(ROWS)[:, None] % 10, np.nan, exact := 2 * lagging(logs["w"], 1))
+    columns = [{name: {"dim": name, "type": "continuous"}} for name in "xw"]
+    task.write_text(yaml.safe_dump({"metadata": {"graph": {"next_x": ["x", "w"]}, "columns": columns}}))
+    logs = {"x": lab, "w": logs["w"], "index": [ROWS]}
+    run = revive.train(task, logs, tmp_path / "run", config=TINY, overrides=LATENT, device="cpu")
+    history = {name: logs[name][None, :107] for name in "xw"}
+    found = revive.load(run).rollout({"x": lab[107:108]}, {"w": logs["w"][None, 107:112]}, history=history)
+    assert found["next_x"][0] == pytest.approx(exact[108:113], abs=0.02)
+    assert command(["export", str(run), "--what", "simulator", "--out", str(tmp_path / "plant.onnx")])[0] == 0
+
+
 def test_a_distilled_run_is_nearly_as_good(run, tmp_path, command):
     small = ["--rows", "2000", "--set", "cloning.steps=4", "cloning.batch=32", "transition.width=4", "policy.width=4"]
     assert command(["distill", str(run), "--out", str(tmp_path / "small"), *small])[0] == 0

@@ -73,7 +73,8 @@ class NodeContest(Contest):
         return self._test(node, group, sum(each[0].numel() for each in node.parameters()), False, None)
 
     def outnumbers_logs(self, structure: NodeStructure) -> bool:
-        values = np.isfinite(self.training.table.logs.values[self.setup.name]).sum()
+        known = self.training.statistics_sample().window.known[self.setup.name]
+        values = self.training.table.logs.rows * float(known.float().mean()) * known.shape[-1]
         return any(each.weights > values for each in self.candidates if each.structure == structure)
 
     def accept(self, structure: NodeStructure) -> None:

@@ -163,10 +163,15 @@ def _mask_excursions(found: _Suspects, masks: Masks) -> Iterator[Finding]:
         "spike",
         faulty,
         lambda rows: (
-            f"it jumps to {shown[rows[0]]:.7g} and straight back, unlike anything else that it does. That is taken for "
-            f"a spike or a dropout, and {counted(len(rows), 'cell is', 'cells are')} masked. {_ADVICE}"
+            f"it jumps to {_extremes(shown[rows])} and straight back, unlike anything else that it does. That is taken "
+            f"for a spike or a dropout, and {counted(len(rows), 'cell is', 'cells are')} masked. {_ADVICE}"
         ),
     )
+
+
+def _extremes(values: np.ndarray) -> str:
+    low, high = values.min(), values.max()
+    return f"{low:.7g}" if low == high else f"values from {low:.7g} to {high:.7g}"
 
 
 def _spread(task: Task, logs: Logs, masks: Masks) -> None:
