@@ -109,6 +109,13 @@ def test_least_squares_wins_a_linear_plant_and_training_leaves_its_mean():
     assert gain(learner) == before == pytest.approx(0.5, abs=0.01)
 
 
+@pytest.mark.parametrize(("echo", "lags"), [(0.005, {1, 2}), (0.2, {2})])
+def test_a_network_is_also_tried_without_the_lags_that_barely_help(echo, lags):
+    plant = logged(lambda x, u, rng: 0.5 * u[-2] + echo * u[-5] + noise(0.05, x, rng), dither)
+    candidates = plant.learner(NO_SEARCH).comparisons["next_x"].candidates
+    assert {each.structure.lags for each in candidates if each.structure.learns_mean} == lags
+
+
 def test_an_exact_candidate_ends_the_contest():
     assert entered(logged(lambda x, u, rng: 0.8 * x + 0.5 * u[-1], dither).learner(LATENT)) == {"arx"}
 

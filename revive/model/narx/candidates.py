@@ -76,10 +76,14 @@ class _Candidates:
         contest.noise = self._noise(Terms(self.lags[-1]))
 
     def enter_least_squares(self) -> list[Terms]:
-        """Returns the terms to try under a network: the best without lags, and the best with."""
-        scores = {lags: self._enter(Terms(lags)) for lags in self.lags}
-        lagged = [min(self.lags[1:], key=scores.__getitem__)] if len(self.lags) > 1 else []
-        orders = [self._with_products(lags) for lags in (self.lags[0], *lagged)]
+        """Returns the terms to try under a network: without lags, with as few as will do, and with the best number."""
+        for lags in self.lags:
+            self._enter(Terms(lags))
+        tried = [Terms(self.lags[0])]
+        if lagged := [Terms(lags) for lags in self.lags[1:]]:
+            # Spare lags cost least squares next to nothing, but a network overfits them.
+            tried += [self._preferred(lagged), min(lagged, key=self._scores.__getitem__)]
+        orders = [self._with_products(order.lags) for order in dict.fromkeys(tried)]
         return [order for order in orders if self._scores[order] <= self._scores[orders[-1]] + _HOPELESS]
 
     def structure(self, order: Terms, size: Mapping[str, Any]) -> NetworkStructure:
@@ -91,15 +95,16 @@ class _Candidates:
         if order.degree == 1 or self.contest.solved:
             return Terms(lags)
         self._enter(order)
-        both = [Terms(lags), order]
-        return both[self.contest.preferred([self._least_squares(each) for each in both])]
+        return self._preferred([Terms(lags), order])
 
-    def _enter(self, order: Terms) -> float:
+    def _preferred(self, orders: list[Terms]) -> Terms:
+        return orders[self.contest.preferred([self._least_squares(each) for each in orders])]
+
+    def _enter(self, order: Terms) -> None:
         node = self.build(self.setup, self._least_squares(order), self.contest.generator)
         node.to(self.contest.training.table.device).start(self.contest.training, self.sample)
         weights = (len(self.fits.terms(order)) + 1) * self.fits.width
         self._scores[order] = self.contest.enter(node, weights, plain=order.degree == 1)
-        return self._scores[order]
 
     def _least_squares(self, order: Terms) -> NetworkStructure:
         # A point mass's probability is the network's to learn, and would move the mean.
