@@ -1,5 +1,7 @@
 """The adversarial phase as a whole: it learns, it keeps its order of play, and it never makes things worse."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -82,6 +84,18 @@ def test_each_matcher_trains_its_own_nodes_with_a_value_network_of_its_own():
     phase.advance(1)
     moved = [(weights(module) != old).any(1).tolist() for module, old in zip(watched, before, strict=True)]
     assert moved == [[False, True], [True, False]] * 2
+
+
+@pytest.mark.parametrize("trains", ["auto", ["u", "next_x", "done"]])
+def test_ppo_does_not_reward_done_for_ending_episodes_unless_it_is_named(trains):
+    plant = replace(PLANTS["done"], sections={}, files={})
+    only_rewards = {"cloning_weight": 0, "matcher": {"groups": [{"trains": trains}]}}
+    learner = adversarial(plant, rounds=2, **only_rewards)
+    nodes = [learner.simulator.networks[name] for name in ("next_x", "done")]
+    before = [weights(node) for node in nodes]
+    play(learner)
+    moved = [not torch.equal(weights(node), old) for node, old in zip(nodes, before, strict=True)]
+    assert moved == [True, trains != "auto"]
 
 
 @pytest.mark.parametrize(("target", "tries"), [(0.0, 3), (9.0, 1)])

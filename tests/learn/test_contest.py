@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import count
 
 import numpy as np
 import pytest
@@ -114,6 +115,20 @@ def test_a_network_is_also_tried_without_the_lags_that_barely_help(echo, lags):
     plant = logged(lambda x, u, rng: 0.5 * u[-2] + echo * u[-5] + noise(0.05, x, rng), dither)
     candidates = plant.learner(NO_SEARCH).comparisons["next_x"].candidates
     assert {each.structure.lags for each in candidates if each.structure.learns_mean} == lags
+
+
+@pytest.mark.parametrize("name", ["u", "next_x"])
+def test_under_feedback_a_network_without_lags_competes_however_much_they_gain(name):
+    phases = count()
+
+    def swinging(x, rng):
+        return np.sin(0.7 * next(phases) + np.arange(len(x))) - 0.1 * x + noise(0.01, x, rng)
+
+    plant = logged(lambda x, u, rng: 0.5 * x + u[-3] + noise(0.01, x, rng), swinging, graph=CLOSED)
+    candidates = plant.learner(NO_SEARCH | {"free_run.feedback": "yes"}).comparisons[name].candidates
+    plain = {each.structure.lags: each.errors.score for each in candidates if each.plain}
+    assert plain[0] > min(plain.values()) + 0.5
+    assert 0 in {each.structure.lags for each in candidates if each.structure.learns_mean}
 
 
 def test_an_exact_candidate_ends_the_contest():

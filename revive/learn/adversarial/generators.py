@@ -52,9 +52,8 @@ def absolute_error(
 
 def uses_ppo(simulator: Simulator, spec: MatcherSpec) -> bool:
     """PPO needs sampled nodes, all with a likelihood. Hidden nodes are never sampled. Otherwise SVG takes its place."""
-    sampled = simulator.observed.intersection(spec.trains)
     asked = simulator.settings.adversarial.generator == "ppo"
-    return asked and bool(sampled) and sampled.issubset(simulator.likelihood_nodes)
+    return asked and bool(spec.rewarded) and set(spec.rewarded).issubset(simulator.likelihood_nodes)
 
 
 @stores("exploded", "network", "optimiser", input_of="input")
@@ -91,7 +90,7 @@ class Generator(nn.Module):
         settings = self.settings
         self.reward = Reward(simulator, matcher, spec.rule, context)
         self._borrowed = simulator, matcher  # owned by the phase, so kept out of this module's state
-        self.critic, self.trains = critic, spec.trains
+        self.critic, self.rewarded = critic, spec.rewarded
         nodes = [simulator.networks[name] for name in spec.trains]
         self.optimiser = context.optimiser(nodes, settings.lr, settings.clip, 0, settings.momentum)
         groups = [g for g in find_groups(simulator.task, simulator.observed) if set(g.networks) & set(spec.trains)]
@@ -151,9 +150,8 @@ class PPO(Generator):
         """[M, T, B, nodes]"""
         simulator = self.simulator
         rows = simulator.fill(rows, simulator.hidden)
-        sampled = [name for name in self.trains if name in simulator.observed]
         window = rows.window.values
-        distributions = {name: simulator.networks[name].teacher_forced(rows).distribution for name in sampled}
+        distributions = {name: simulator.networks[name].teacher_forced(rows).distribution for name in self.rewarded}
         return torch.stack([each.log_prob(window[name]) for name, each in distributions.items()], -1)
 
 

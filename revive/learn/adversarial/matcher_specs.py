@@ -13,6 +13,8 @@ class MatcherSpec:
     sees: tuple[str, ...]
     trains: tuple[str, ...]
     """Network nodes, hidden ones included."""
+    rewarded: tuple[str, ...]
+    """The logged ones of those whose draws PPO rewards."""
     value_inputs: tuple[str, ...]
     rule: Rule | None
 
@@ -27,7 +29,10 @@ def matcher_specs(
     for group in settings.matcher.groups:
         sees = _seen(task, observed, group)
         ruled = rule is not None and set(rule.matching_nodes or sees) == set(sees)
-        specs.append(MatcherSpec(sees, _trained(task, observed, group, sees), value_inputs, rule if ruled else None))
+        trains = _trained(task, observed, group, sees)
+        specs.append(
+            MatcherSpec(sees, trains, _rewarded(trains, observed, group), value_inputs, rule if ruled else None)
+        )
     if rule is not None and not any(spec.rule for spec in specs):
         raise ReviveError(
             f"{rule.function.path}: `matching_nodes` is {list(rule.matching_nodes)}, but no matcher sees exactly "
@@ -59,6 +64,12 @@ def _trained(task: Task, observed: Collection[str], group: MatcherGroup, sees: t
             f"Under `trains`, name some of: {', '.join(task.trained)}."
         )
     return trains
+
+
+def _rewarded(trains: tuple[str, ...], observed: Collection[str], group: MatcherGroup) -> tuple[str, ...]:
+    """A rewarded `done` learns to end the episodes that look unreal (Kostrikov et al. 2019). So it must be named."""
+    logged = tuple(name for name in trains if name in observed)
+    return tuple(name for name in logged if name != "done" or group.trains != "auto") or logged
 
 
 def _chosen(setting: str, names: Iterable[str], allowed: Collection[str]) -> tuple[str, ...]:

@@ -84,7 +84,9 @@ class _Candidates:
             # Spare lags cost least squares next to nothing, but a network overfits them.
             tried += [self._preferred(lagged), min(lagged, key=self._scores.__getitem__)]
         orders = [self._with_products(order.lags) for order in dict.fromkeys(tried)]
-        return [order for order in orders if self._scores[order] <= self._scores[orders[-1]] + _HOPELESS]
+        hopeful = [order for order in orders if self._scores[order] <= self._scores[orders[-1]] + _HOPELESS]
+        # Under feedback, what lags gain may be a leak. Only a network without them can show that.
+        return list(dict.fromkeys([orders[0], *hopeful])) if self.contest.feedback else hopeful
 
     def structure(self, order: Terms, size: Mapping[str, Any]) -> NetworkStructure:
         found = order._asdict() | {"ridge": self._ridge(order), "noise": self._noise(order)}

@@ -124,7 +124,7 @@ class MatcherGroup(Section):
     sees: tuple[str, ...] | Literal["auto"] = "auto"
     """The variables that this matcher sees. `auto` is every network node and its inputs."""
     trains: tuple[str, ...] | Literal["auto"] = "auto"
-    """The nodes that its reward trains. `auto` is the network nodes behind what it sees."""
+    """The nodes that its reward trains. `auto` is the network nodes behind what it sees, but for `ppo` not `done`."""
 
 
 class MatcherSettings(NetworkShape):
