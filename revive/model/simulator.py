@@ -212,12 +212,17 @@ class Simulator(nn.Module):
             if isinstance(node, FunctionNode):
                 node.raise_faults()
 
+    def expected_state(self, name: str, nodes: Mapping[str, NodeState]) -> Tensor | None:
+        """What this state variable should be now, if its transition keeps an estimate of it."""
+        transition = self.networks.get(f"next_{name}")
+        return transition.expected_state(nodes[transition.name]) if transition else None
+
     def _first_value(self, name: str, rows: Rows, nodes: dict[str, NodeState]) -> Tensor:
         """A blank cell takes its transition's estimate, or else its last known value."""
-        first, transition = rows.window, self.networks.get(f"next_{name}")
+        first = rows.window
         if name in self.task.stacks:
             return self.frames.first_value(name, first)
-        expected = transition.expected_state(nodes[transition.name]) if transition else None
+        expected = self.expected_state(name, nodes)
         if expected is None:
             return rows.held(name)[:, rows.past :]
         return torch.where(first.known[name], first.values[name], expected)

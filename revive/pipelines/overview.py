@@ -2,13 +2,17 @@
 
 import math
 
+import numpy as np
 from rich.table import Table
 from rich.text import Text
 
+from revive.learn.job import Job
 from revive.learn.structure.selection import Comparison
 from revive.logs.findings import counted
 from revive.logs.logs import Logs
 from revive.model import Simulator
+
+_SPARSE = 0.1  # the share of blank cells from which a column is named
 
 
 def overview(simulator: Simulator, logs: Logs) -> Table:
@@ -48,6 +52,26 @@ def comparison(name: str, compared: Comparison) -> Table:
         remark = "chosen" if each is compared.winner else "" if id(each) in finalists else "out"
         table.add_row(Text(each.description), f"{each.weights:,}", error, remark)
     return table
+
+
+def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | None:
+    node, settings = job.task.nodes[name], job.settings.model
+    wanted = settings.memory == "auto" and settings.most_lags and not node.options.memory
+    if not wanted or any(each.remembers for each in compared.candidates):
+        return None
+    sparse = [
+        repr(column.name)
+        for each in dict.fromkeys(map(job.task.base, (*node.inputs, name)))
+        if each in job.logs.values
+        for column, blank in zip(job.task.columns[each], np.isnan(job.logs.values[each]).mean(0), strict=True)
+        if blank > _SPARSE
+    ]
+    if not sparse:
+        return None
+    return (
+        f"No model with memory could be tried for {name!r}: lags need rows without blanks, and there are many in "
+        f"{', '.join(sparse)}. A latent state takes blanks, but only some nodes can have one. See docs/models.md."
+    )
 
 
 def describe(simulator: Simulator, name: str) -> str:

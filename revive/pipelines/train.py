@@ -19,7 +19,7 @@ from revive.learn.learner import Learner
 from revive.logs.audit.audit import audit
 from revive.logs.sources import Data, File
 from revive.model import Simulator, resolve_shape
-from revive.pipelines.overview import comparison, describe, overview
+from revive.pipelines.overview import comparison, describe, memory_lost_to_blanks, overview
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.simulator import Environment
 from revive.store import LogFile, RunFolder, RunRecord, load_weights
@@ -103,6 +103,8 @@ def train_job(
     for name, compared in learner.comparisons.items():
         if sum(each.eligible for each in compared.candidates) > 1:
             console.print(comparison(name, compared))
+        if sentence := memory_lost_to_blanks(job, name, compared):
+            logger.warning(sentence)
     simulator, record = learner.simulator, RunRecord.of(job, learner.simulator.structure)
     _introduce(job, simulator, console)
     with cluster or nullcontext(), disk_errors_explained(folder), folder.locked():

@@ -1,6 +1,6 @@
 """One step of the simulator in plant units, with all that its members remember as one explicit array."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import optree
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from revive.control.units import Units
 from revive.dataset import Rows, Values
-from revive.model import Simulator, State, pick_agreed
+from revive.model import NodeState, Simulator, State, pick_agreed
 
 
 class SimulatorStep(nn.Module):
@@ -33,9 +33,9 @@ class SimulatorStep(nn.Module):
     def forward(self, inputs: Sequence[Tensor], memory: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         """Each computed node and the next memory."""
         given = self.encode(inputs)
-        states = {name: given.pop(name) for name in self.simulator.task.states}
         blank = inputs[0].new_zeros(inputs[0].shape[0], max(self.memory_width, 1))
         _, nodes, frames = self._unpack(blank if memory is None else memory)
+        states = {name: self._filled(name, given.pop(name), nodes) for name in self.simulator.task.states}
         values, after = self.simulator.step(State(states, self._imposed_states | nodes, frames), given, pick_agreed)
         packed = [tensor.movedim(-2, 0).flatten(1).float() for tensor in _tensors(self._remembered(after))]
         return self.decode(values), torch.cat([torch.ones_like(inputs[0][:, :1]), *packed], -1)
@@ -53,6 +53,10 @@ class SimulatorStep(nn.Module):
             raw = units.decode(self.simulator.scaling[name].mean(values[name])[0].double())
             outputs.append(units.decode(units.encode(raw)) if units.has_categories else raw)  # to a listed value
         return outputs
+
+    def _filled(self, name: str, value: Tensor, nodes: Mapping[str, NodeState]) -> Tensor:
+        expected = self.simulator.expected_state(name, nodes)
+        return value if expected is None else torch.where(value.isnan(), expected, value)
 
     def _remembered(self, state: State) -> State:
         nodes = {name: each for name, each in state.nodes.items() if name not in self._imposed_states}

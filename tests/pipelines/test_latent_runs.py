@@ -103,6 +103,7 @@ def test_the_report_covers_it(trained, run, command):
     assert command(["report", str(run), "--data", str(trained.new), "--windows", "8"])[0] == 0
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "u up by" in page
+    assert f"<b>next_x</b>: 1 latent state, linear, dead time of {DELAY} rows" in page
     assert not re.search(r">\s*nan\b", page)
 
 
@@ -164,6 +165,28 @@ def test_a_lab_value_in_every_tenth_row_starts_a_rollout_from_any_row_and_export
     found = revive.load(run).rollout({"x": lab[107:108]}, {"w": logs["w"][None, 107:112]}, history=history)
     assert found["next_x"][0] == pytest.approx(exact[108:113], abs=0.02)
     assert command(["export", str(run), "--what", "simulator", "--out", str(tmp_path / "plant.onnx")])[0] == 0
+    session, stepped = onnxruntime.InferenceSession(tmp_path / "plant.onnx"), []
+    memory = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
+    for row in range(5, 112):
+        after, memory = session.run(
+            None, {name: np.float32(logs[name][row, None]) for name in "xw"} | {"memory": memory}
+        )
+        stepped.append(after)
+    assert np.vstack(stepped)[-30:] == pytest.approx(exact[83:113], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("every", "overrides", "warned"),
+    [(10, {"model.latent_effort": 0}, True), (10, {}, False), (10, {"model.memory": "none"}, False), (1, {}, False)],
+)
+def test_train_warns_where_blanks_leave_no_memory_to_try(tmp_path, every, overrides, warned, no_summary):
+    logs, task = record(0), tmp_path / "task.yaml"
+    columns = [{name: {"dim": name, "type": "continuous"}} for name in "yw"]
+    task.write_text(yaml.safe_dump({"metadata": {"graph": {"y": ["w"]}, "columns": columns}}))
+    logs = {"y": np.where(np.arange(ROWS)[:, None] % every, np.nan, logs["y"]), "w": logs["w"], "index": [ROWS]}
+    run = revive.train(task, logs, tmp_path / "run", config=TINY, overrides=LATENT | overrides, device="cpu")
+    told = "could be tried for 'y': lags need rows without blanks, and there are many in 'y'."
+    assert (told in (run / "train.log").read_text(encoding="utf-8")) == warned
 
 
 def test_a_distilled_run_is_nearly_as_good(run, tmp_path, command):

@@ -67,6 +67,7 @@ def build_page(replay: Replay, figures: Figures, history: History, seed: int) ->
         sample_rows=replay.training.sample.rows,
         labels=wording.file_labels(list(figures["files"])),
         diagram=lay_out(simulator),
+        learned=simulator.networks,
         plots=plots,
         responses=responses,
         curves=list(training_curves(history.metrics)),
