@@ -16,6 +16,7 @@ from revive.task.settings.sources import read_settings
 from revive.task.user_code import UserCode
 
 NUMBER = {"type": "continuous"}
+FLAG = {"type": "category", "values": [0, 1]}
 NOISE = 0.05
 BACKBONES = ("mlp", "res", "transformer", "ft_transformer", "gru", "lstm")
 SMALL = {"width": 8, "depth": 1}
@@ -268,6 +269,7 @@ PLANTS = {
     "gaps": _gaps(),
     "gaps and memory": _gaps().with_nodes(u={"backbone": "gru"}, next_x={"memory": {"lags": 2}}),
     "done": _ending(),
+    "threshold": Plant(PLAIN.graph | {"trip": ["next_x"]}, LOGS | {"trip": LOGS["next_x"] > 0.5}, {"trip": [FLAG]}),
     "uneven": Plant(arrays=record((1, 40, 2, 1, 30, 3, 50, 1, 20))),
     "one-row trajectories": Plant(arrays=record((1,) * 96)),
     "one long trajectory": Plant(arrays=record((160,))).with_arrays(next_x=None),

@@ -368,4 +368,39 @@ metadata:
     exports=["simulator"],
 )
 
-CASES = {"deep": DEEP, "own_code": OWN_CODE, "backbones": BACKBONES, "plain": PLAIN, "latent": LATENT}
+
+def alarm_logs(rng):
+    logs = plain_logs(rng)
+    return logs | {"alarm": logs["x"] > 0.5}
+
+
+THRESHOLD = Case(
+    alarm_logs,
+    files={
+        "task.yaml": """\
+metadata:
+  graph:
+    alarm: [x]
+    next_x: [x, w]
+  columns:
+    - x: {dim: x, type: continuous}
+    - w: {dim: w, type: continuous}
+    - alarm: {dim: alarm, type: category, values: [0, 1]}
+""",
+    },
+    train=training(2, {"model.memory": "none", "free_run.steps": 0, "adversarial.rounds": 0}),
+    policies=[],
+    states=["x"],
+    externals=["w"],
+    features={"alarm logistic"},
+    stops={"cloning"},
+)
+
+CASES = {
+    "deep": DEEP,
+    "own_code": OWN_CODE,
+    "backbones": BACKBONES,
+    "plain": PLAIN,
+    "latent": LATENT,
+    "threshold": THRESHOLD,
+}

@@ -38,6 +38,7 @@ def features(run):
             "mixture": noise.get("components", 1) > 1,
             "atoms": noise.get("point_masses"),
             "hidden": name not in structure["observed"],
+            "logistic": node.get("logistic"),
             "fence": node.get("input_clipping"),
         }
         found |= {f"{name} {feature}" for feature, present in has.items() if present}

@@ -7,6 +7,7 @@ from torch import Generator
 
 from revive.model.head import NoiseStructure
 from revive.model.narx.cross_validation import CrossValidation
+from revive.model.narx.logistic import two_valued
 from revive.model.narx.noise import select_noise
 from revive.model.narx.polynomial import Terms
 from revive.model.nodes.base import DEEP, SHALLOW, Contest, LearnedNode, NodeSetup, NodeStructure, resolve_shape
@@ -28,6 +29,8 @@ class NetworkStructure(NodeStructure):
     noise: NoiseStructure = NoiseStructure()
     learns_mean: bool = True
     """If false, the mean is the NARX model's, and the network gives only the noise."""
+    logistic: bool = False
+    """Whether the network's logits of two-valued columns are added to those of a logistic regression."""
 
 
 def declared_structure(setup: NodeSetup, size: Mapping[str, Any] = DEEP) -> NetworkStructure:
@@ -46,6 +49,8 @@ def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStruct
     if contest.solved:
         return
     deep = [candidates.structure(order, DEEP) for order in orders]
+    if contest.setup.settings.model.linear_start and two_valued(contest.setup.scaling[contest.setup.name]):
+        deep.append(deep[0].model_copy(update={"logistic": True}))
     if (
         len(deep) == 1
         and not contest.allows_fixed_mean
@@ -55,10 +60,11 @@ def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStruct
         return
     for structure in deep:
         contest.enter_trained(structure)
-    best = contest.preferred(deep)
-    shallow = candidates.structure(orders[best], SHALLOW)
+    best = deep[contest.preferred(deep)]
+    small = declared_structure(contest.setup, SHALLOW)
+    shallow = best.model_copy(update={"shape": small.shape, "input_clipping": small.input_clipping})
     # With rows to spare, a deep network that ties after a short trial pulls ahead in the full training.
-    if shallow.shape != deep[best].shape and contest.outnumbers_logs(deep[best]):
+    if shallow.shape != best.shape and contest.outnumbers_logs(best):
         contest.enter_trained(shallow)
 
 

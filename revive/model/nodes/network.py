@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
+from torch.nn.functional import pad
 
 from revive.dataset import Rows, Split, Values
 from revive.logs.findings import counted
@@ -13,6 +14,7 @@ from revive.model.layers import Linear
 from revive.model.narx.candidates import NetworkStructure, declared_structure, propose_networks
 from revive.model.narx.features import Features, Lagged
 from revive.model.narx.least_squares import fit_narx
+from revive.model.narx.logistic import LogisticRegression
 from revive.model.narx.noise import describe_limits
 from revive.model.narx.polynomial import PolynomialNARX, Terms
 from revive.model.nodes.base import Contest, NodeSetup
@@ -31,7 +33,7 @@ class NetworkState(NamedTuple):
     """Steps simulated since the history. After as many as there are lags, all lags are known."""
 
 
-@stores("input_bounds", "features", "narx", "latent_cell", "backbone", "skip")
+@stores("input_bounds", "features", "narx", "logistic", "latent_cell", "backbone", "skip")
 class NetworkNode(ParametricNode):
     kind = "network"
     structure_type = NetworkStructure
@@ -45,6 +47,8 @@ class NetworkNode(ParametricNode):
         self.head = Head(members, setup.scaling[self.name], structure.noise)
         terms = Terms(lags, structure.degree, structure.product_lags)
         self.narx = PolynomialNARX(members, self.features, terms, self.head.numeric)
+        sizes = members, self.features.now, self.head.first_numeric
+        self.logistic = LogisticRegression(*sizes) if structure.logistic else None
         self.latent_cell = None
         if structure.latent:
             cell = NetworkShape(backbone="gru", width=structure.latent, depth=1)
@@ -76,6 +80,8 @@ class NetworkNode(ParametricNode):
             self.input_bounds[..., places] = self.features.ends()[..., places]
         if self.name in self.setup.observed and self.head.numeric:
             fit_narx(self.narx, self.features, self.setup, self.structure.ridge, training, sample)
+        if self.logistic is not None:
+            self.logistic.fit(self.features, self.setup, sample)
 
     def initial_state(self, history: Rows) -> NetworkState:
         total = history.valid.shape[1]
@@ -105,6 +111,7 @@ class NetworkNode(ParametricNode):
             f"latent state of {structure.latent}": structure.latent,
             "no memory": not (structure.lags or self.recurrent),
             f"products up to degree {structure.degree}": structure.degree > 1,
+            "logistic regression": structure.logistic,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
 
@@ -142,5 +149,9 @@ class NetworkNode(ParametricNode):
         mean, residual_std = self.narx(features, lagged)
         if self.features.has_baseline:
             mean = mean + self.features.baseline(values, self.head.numeric)
-        prediction = self.head(outputs + self.skip(inputs), mean, residual_std, self.learns_mean)
+        outputs = outputs + self.skip(inputs)
+        if self.logistic is not None:
+            logits = self.logistic(features[..., : self.features.now])
+            outputs = outputs + pad(logits, (0, self.head.outputs - self.head.first_numeric))
+        prediction = self.head(outputs, mean, residual_std, self.learns_mean)
         return prediction, NetworkState(lagged, latent, recurrent, state.steps)
