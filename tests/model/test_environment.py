@@ -8,7 +8,7 @@ from data_plants import warnings_logged
 from plants import LOGS, NOISE, NUMBER, PLAIN, PLANTS, Plant, record, scramble
 
 from revive.errors import ReviveError
-from revive.model.simulator import pick_point
+from revive.model.simulator import pick_agreed
 from revive.serve.simulator import Environment
 
 START = {"x": [[0.5], [-1.0]]}
@@ -49,7 +49,7 @@ def test_raw_arrays_give_the_free_run_that_learning_sees(kind, past):
     )
     with torch.no_grad():
         index = index.expand(2, -1, -1)
-        made = simulator.free_run(table.gather(index, index >= 0, past), pick_point, imposed)
+        made = simulator.free_run(table.gather(index, index >= 0, past), pick_agreed, imposed)
     assert list(result) == list(task.nodes)
     for name, array in result.items():
         expected = simulator.scaling[name].decode(made[name].mean(0).transpose(0, 1).numpy())
