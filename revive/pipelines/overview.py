@@ -57,7 +57,7 @@ def comparison(name: str, compared: Comparison) -> Table:
 def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | None:
     node, settings = job.task.nodes[name], job.settings.model
     wanted = settings.memory == "auto" and settings.most_lags and not node.options.memory
-    if not wanted or any(each.remembers for each in compared.candidates):
+    if not wanted or name in job.task.actions or any(each.remembers for each in compared.candidates):
         return None
     sparse = [
         repr(column.name)
@@ -68,9 +68,10 @@ def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | No
     ]
     if not sparse:
         return None
+    advice = "docs/models.md says which nodes can have one" if settings.latent_effort else "model.latent_effort is 0"
     return (
         f"No model with memory could be tried for {name!r}: lags need rows without blanks, and there are many in "
-        f"{', '.join(sparse)}. A latent state takes blanks, but only some nodes can have one. See docs/models.md."
+        f"{', '.join(sparse)}. A latent state takes blanks, but none was tried: {advice}."
     )
 
 

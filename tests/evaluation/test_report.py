@@ -165,6 +165,7 @@ def test_a_few_stray_rows_do_not_hide_a_gap(tmp_path):
     [
         ([1, 2, 3], 9, 0, "yes", "over the whole test of 3 steps (3min)"),
         ([1, 3, 4, 1], 9, 0, "partly", "for 2 steps (2min); then its error passes"),
+        ([1, 1, 4], 9, 0, "partly", "Until then its error is 1"),
         ([4, 1], 9, 0, "no", "misses by more than a third"),
         ([1, 1], 0.5, 0, "no", "No better than"),
         ([1, 1], 9, 0.1, "no", "runs away"),

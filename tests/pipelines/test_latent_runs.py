@@ -186,6 +186,7 @@ def test_train_warns_where_blanks_leave_no_memory_to_try(tmp_path, every, overri
     logs = {"y": np.where(np.arange(ROWS)[:, None] % every, np.nan, logs["y"]), "w": logs["w"], "index": [ROWS]}
     run = revive.train(task, logs, tmp_path / "run", config=TINY, overrides=LATENT | overrides, device="cpu")
     told = "could be tried for 'y': lags need rows without blanks, and there are many in 'y'."
+    told += " A latent state takes blanks, but none was tried: model.latent_effort is 0." * warned
     assert (told in (run / "train.log").read_text(encoding="utf-8")) == warned
 
 

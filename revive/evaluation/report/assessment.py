@@ -43,7 +43,8 @@ def assess_prediction(name: str, column: Figures, period: float | None) -> Asses
     kept = steps[: trusted or 1]
     best, constant, linear = (_pooled(kept, key) for key in ("best", "unchanged", "linear"))
     errors = [wording.error(error, column["kind"] == "category") for error in (best, constant, linear)]
-    evidence = "Its error is {}, against {} for “nothing changes” and {} for a linear model.".format(*errors)
+    opening = "Until then its" if 0 < trusted < len(steps) and best < constant else "Its"
+    evidence = "{} error is {}, against {} for “nothing changes” and {} for a linear model.".format(opening, *errors)
     span = wording.span(kept[-1]["step"], period)
     if not trusted:
         cause = "runs away" if steps[0]["clamped"] else "misses by more than a third of its size"

@@ -31,7 +31,7 @@ class ModelSettings(Section):
     """Scales the work of the search for a node's latent state. 1 allows a few CPU minutes, and 0 is no search."""
     linear_start: bool = True
     """Fit a NARX model to each node by least squares first, so that its network learns only what that leaves.
-    For a two-valued column, try logistic regression in the same way."""
+    For a category with two values, try logistic regression in the same way."""
     most_degree: int = Field(default=3, ge=1, le=3)
     """The NARX model includes products of inputs up to this degree, if they help its held-out runs."""
     memory: Literal["auto", "none"] = "auto"
