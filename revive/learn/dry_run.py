@@ -51,7 +51,7 @@ def _beyond_ppo(simulator: Simulator, specs: Iterable[MatcherSpec]) -> list[str]
     through_hidden = {name: simulator.task.nodes[name].inputs for name in simulator.hidden}
     meant, reached = set(), set()
     for spec in specs:
-        sampled = {name: simulator.task.nodes[name].inputs for name in spec.trains if name in simulator.observed}
+        sampled = {name: simulator.task.nodes[name].inputs for name in spec.rewarded}
         meant |= set(spec.trains)
         reached |= ancestors(sampled, through_hidden | sampled) if uses_ppo(simulator, spec) else set(spec.trains)
     return [name for name in simulator.hidden if name in meant - reached]

@@ -35,8 +35,9 @@ class SimulatorStep(nn.Module):
         given = self.encode(inputs)
         blank = inputs[0].new_zeros(inputs[0].shape[0], max(self.memory_width, 1))
         _, nodes, frames = self._unpack(blank if memory is None else memory)
+        nodes = self._imposed_states | nodes
         states = {name: self._filled(name, given.pop(name), nodes) for name in self.simulator.task.states}
-        values, after = self.simulator.step(State(states, self._imposed_states | nodes, frames), given, pick_agreed)
+        values, after = self.simulator.step(State(states, nodes, frames), given, pick_agreed)
         packed = [tensor.movedim(-2, 0).flatten(1).float() for tensor in _tensors(self._remembered(after))]
         return self.decode(values), torch.cat([torch.ones_like(inputs[0][:, :1]), *packed], -1)
 
