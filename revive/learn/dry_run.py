@@ -22,6 +22,9 @@ _USE_TORCH = "Write it with torch, and add `-> torch.Tensor` to its `def` line."
 def dry_run(simulator: Simulator, context: Context) -> list[str]:
     """Raises what is wrong, and returns warnings."""
     task, adversarial, rule = simulator.task, context.settings.adversarial, context.code.rule
+    if not task.trained:
+        _try_rollout(simulator, context)
+        return [f"{rule.where} has no effect, because the equations decide every learned node."] if rule else []
     for name in context.code.losses:
         if name not in simulator.observed:
             raise ReviveError(f"{task.path}: {name!r} has a loss of its own, but no data. Add its array to the data.")

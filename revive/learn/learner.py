@@ -79,8 +79,8 @@ class Learner:
     def phases(self) -> Phases:
         simulator, context, settings = self.simulator, self.context, self.context.settings
         wanted: dict[Any, object] = {
-            Cloning: settings.cloning.steps,
+            Cloning: settings.cloning.steps and simulator.task.trained,
             FreeRunFitting: settings.free_run.steps and fitted_groups(simulator, context),
-            Adversarial: settings.adversarial.rounds,
+            Adversarial: settings.adversarial.rounds and simulator.task.trained,
         }
         return {phase.name: partial(phase, simulator, context) for phase, needed in wanted.items() if needed}

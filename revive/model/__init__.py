@@ -4,6 +4,7 @@ Tensors are [M, T, B, W] throughout: members, steps, trajectories, columns.
 """
 
 from revive.model.backbones import Backbone, Inputs, build_backbone
+from revive.model.constants import Constant
 from revive.model.distributions import Categorical, Distribution, Joint, Normal
 from revive.model.distributions.base import TensorMap, draw_index, safe_sqrt, straight_through
 from revive.model.effects import NUDGE, Probe, failure_rates

@@ -90,7 +90,7 @@ class Simulator(nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return next(self.buffers()).device
 
     @property
     def past(self) -> int:
@@ -207,9 +207,9 @@ class Simulator(nn.Module):
         return torch.cat(acted or [torch.zeros_like(next(iter(values.values())), dtype=torch.bool)], -1).any(-1)
 
     def raise_faults(self) -> None:
-        """Reports an expert function that has given a value which is not finite since the last call."""
+        """Reports a function of the user's that has given a value which is not finite since the last call."""
         for node in self.nodes.values():
-            if isinstance(node, FunctionNode):
+            if isinstance(node, FunctionNode | LearnedNode):
                 node.raise_faults()
 
     def expected_state(self, name: str, nodes: Mapping[str, NodeState]) -> Tensor | None:

@@ -37,6 +37,8 @@ def distill(
     if rows < 1000:
         raise ReviveError(f"--rows is {rows}, too few to learn from. Give at least 1000.")
     settings = student_settings(source.read_record().settings, config, overrides)
+    if not _student_task(source.read_task(source.read_record())).trained:
+        raise ReviveError(f"{source.path} has only equations, and no network to distil. Use it as it is.")
     sample = read_sample(source.sample)[0]
     logs = sample.values | {"index": sample.ends} if data is None else data
     teacher = open_replay(source, logs, device)
@@ -114,7 +116,11 @@ def _train_student(
     training, held_out = Split.pair(Table(task, logs, teacher.scaling, teacher.device), folds, 1)
     structure = teacher.structure.reshaped(task, settings)
     student = Simulator(task, teacher.scaling, structure, settings, code.experts, seeds.weights)
-    student.to(teacher.device).start(training)
+    student.to(teacher.device).start(training, task.trained)
+    for name in [name for name in task.networks if name not in task.trained]:  # equations are small already
+        student.networks[name].load_state_dict(
+            {key: each[:1] for key, each in teacher.networks[name].state_dict().items()}
+        )
     context = Context(seeds, ProcessGroup(), eager, settings, code, training, held_out)
     record = source.read_record()
     with disk_errors_explained(folder), folder.locked():

@@ -91,7 +91,9 @@ def describe(simulator: Simulator, name: str) -> str:
         form, *choices = *simulator.networks[name].describe(), *simulator.networks[name].describe_noise()
         loss = node.options.loss_type if name in simulator.likelihood_nodes else "its own loss"
         loss = loss if name in simulator.observed else "hidden: no data"
-        how = ", ".join([form, loss, *choices, *(["frozen"] if node.options.frozen else [])])
+        how = ", ".join(
+            [form, *([] if node.physics else [loss]), *choices, *(["frozen"] if node.options.frozen else [])]
+        )
     else:
         how = {"function": f"function {node.function}", "sum": "their sum", "shift": "the stack, moved on"}[node.kind]
     return how if role == "state" or name in simulator.hidden else f"{role}: {how}"

@@ -13,7 +13,9 @@ from rich.text import Text
 
 from revive.cluster.packed_job import SimulatorLearnerFactory
 from revive.errors import ReviveError
+from revive.evaluation.constants import constants_table, doubts
 from revive.evaluation.summary import summarise
+from revive.evaluation.tables import printable
 from revive.learn.job import Job
 from revive.learn.learner import Learner
 from revive.logs.audit.audit import audit
@@ -62,7 +64,7 @@ def train(
 
 
 def load(run: File, device: str = "cpu") -> Environment:
-    """The simulator in a run folder. Loading runs no code, unless it has expert functions or custom nodes."""
+    """The simulator in a run folder. Loading runs no code, unless it has expert functions, custom nodes or physics."""
     return Environment(RunFolder(run).load(choose_device(device)))
 
 
@@ -117,6 +119,10 @@ def train_job(
         summary = summarise(simulator, learner.context.held_out, folder.path)
         folder.write_record(record.model_copy(update={"finished": True}))
     console.print(summary)
+    if (constants := constants_table(simulator)).rows:
+        console.print(printable(constants))
+    for doubt in doubts(simulator):
+        logger.warning(doubt)
     console.print(Text(f"The run is saved in the folder {folder.path}"), soft_wrap=True)
     command = f"revive evaluate {shlex.quote(str(folder.path))} --data FILE"
     console.print(Text(f"Check it on other logs with: {command}"), soft_wrap=True)

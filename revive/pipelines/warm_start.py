@@ -36,7 +36,7 @@ def begin_from(earlier: Simulator, kept: Collection[str], job: Job, folder: RunF
     selected = Learner(job, cpu).simulator.structure
     nodes = selected.nodes | {name: earlier.structure.nodes[name] for name in kept}
     learner = Learner(job, cpu, selected.model_copy(update={"nodes": nodes}).reshaped(task, job.settings))
-    learner.prepare()
+    learner.simulator.start(learner.context.training, [name for name in task.networks if name not in kept])
     for name in kept:
         try:
             learner.simulator.networks[name].load_state_dict(earlier.networks[name].state_dict())
@@ -44,6 +44,7 @@ def begin_from(earlier: Simulator, kept: Collection[str], job: Job, folder: RunF
             raise ReviveError(
                 f"{task.path}: the network of {name!r} has another shape than in env.pkl. Undo that, or train afresh."
             ) from None
+    learner.prepare(started=True)
     with folder.locked():
         folder.write_start(job, learner.simulator)
         with FolderRecorder(folder.path, folder.weights, Console(quiet=True)) as recorder:
@@ -58,6 +59,8 @@ def _difference(name: str, task: Task, earlier: Task) -> str | None:
     inputs, before = task.nodes[name].inputs, earlier.nodes[name].inputs
     if inputs != before:
         return f"{name!r} read {list(before)} there, and now reads {list(inputs)}"
+    if task.nodes[name].physics != earlier.nodes[name].physics:
+        return f"the physics of {name!r} has changed"
     changed = [each for each in (name, *inputs) if _described(task, each) != _described(earlier, each)]
     return f"the columns or frames of {changed[0]!r} have changed" if changed else None
 

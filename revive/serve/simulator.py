@@ -1,6 +1,7 @@
 """The simulator as users call it: NumPy arrays in raw units."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from revive.dataset import UNKNOWN, Rows, Table, Values
 from revive.errors import ReviveError, suggest
+from revive.evaluation.constants import declared_and_found
 from revive.evaluation.wording import percent
 from revive.logs.logs import Logs
 from revive.model import Ensemble, Simulator
@@ -22,6 +24,16 @@ _ABSURD = 1e9  # in normalised units; not far beyond it, float32 overflows insid
 class Environment:
     def __init__(self, simulator: Simulator) -> None:
         self._simulator, self._task = simulator, simulator.task
+
+    @property
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """For each parameter under `physics`: its `value`, the `low` and `high` of its 95% interval, and its `unit`."""
+        return {
+            found.name: dict(
+                zip(("value", "low", "high", "unit"), (found.value, *found.interval, declared.unit), strict=True)
+            )
+            for declared, found in declared_and_found(self._simulator)
+        }
 
     def rollout(
         self,

@@ -56,7 +56,7 @@ class RunFolder:
         return parse_task(record.task, self.code / record.task_file)
 
     def load(self, device: torch.device | str = "cpu") -> Simulator:
-        """Runs no code, unless the task has expert functions or custom nodes."""
+        """Runs no code, unless the task has expert functions, custom nodes or physics."""
         record = self.read_record()
         task = self.read_task(record)
         if missing := set(task.networks) - record.structure.nodes.keys():

@@ -1,10 +1,11 @@
 """`run.json`: all that a run needs besides its weights."""
 
 import hashlib
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from revive.dataset import scaling_to_json
 from revive.learn.job import Job
@@ -41,6 +42,18 @@ class RunRecord(Section):
             return stored | {"data": {"mask_faults": False} | stored["data"]}
         return stored
 
+    @model_validator(mode="after")
+    def _without_ignored_physics(self) -> Self:
+        """Earlier versions ignored a `physics` section, and learned a network in its place."""
+        sections = self.task.get("metadata")
+        if (
+            isinstance(sections, dict)
+            and sections.get("physics")
+            and not any(node.kind == "physics" for node in self.structure.nodes.values())
+        ):
+            del sections["physics"]
+        return self
+
     @classmethod
     def of(cls, job: Job, structure: ModelStructure) -> Self:
         first_validation_row = job.logs.rows - job.validation_rows
@@ -56,7 +69,7 @@ class RunRecord(Section):
         return cls(
             format=FORMAT,
             task_file=job.task.path.name,
-            task=job.task.document,
+            task=deepcopy(job.task.document),
             settings=job.settings,
             seed=job.seed,
             data=data,

@@ -10,6 +10,7 @@ from revive.task.parsing.place import Place, near_miss
 from revive.task.parsing.schema import Entry, Flag, Name, Number, Whole
 from revive.task.parsing.task_file import parse_task, read_task
 from revive.task.parsing.yaml_file import parse_yaml, read_yaml
+from revive.task.physics import Physics, Quantity
 from revive.task.settings.aliases import RENAMED, former_names, present_name
 from revive.task.settings.control import ControlSettings, Limit, OptimiserName, Reading, SearchSettings, VerdictSettings
 from revive.task.settings.learning import (

@@ -9,6 +9,7 @@ from revive.errors import ReviveError, suggest
 from revive.task.columns import Column
 from revive.task.layout import Layout
 from revive.task.names import folded
+from revive.task.physics import Physics
 
 NodeKind = Literal["network", "function", "sum", "shift"]
 Role = Literal["state", "action", "external", "measurement"]
@@ -47,6 +48,8 @@ class Node:
     options: NodeOptions = field(default_factory=NodeOptions)
     custom: str | None = None
     """`file.ClassName`, for a learned node whose network is the user's."""
+    physics: Physics | None = None
+    """For a learned transition whose equations are the user's."""
 
 
 @dataclass(frozen=True)
@@ -174,8 +177,9 @@ class Task:
 
     @property
     def trained(self) -> tuple[str, ...]:
-        """The learned nodes that are not frozen."""
-        return tuple(name for name in self.networks if not self.nodes[name].options.frozen)
+        """The learned nodes that the phases train. Frozen ones stay as they start, and equations are fitted before."""
+        nodes = [self.nodes[name] for name in self.networks]
+        return tuple(node.name for node in nodes if not (node.options.frozen or node.physics))
 
     def signals(self, name: str) -> tuple[str, ...]:
         """A node's inputs, without the counters."""

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from revive.errors import ReviveError, suggest
-from revive.task.graph import Task
+from revive.task.graph import Node, Task
 from revive.task.parsing.node_entries import USER_LOSS_PREFIX
 from revive.task.parsing.place import Place
 from revive.task.parsing.schema import Flag, Number
@@ -92,6 +92,27 @@ class CustomClass(Expert):
         self.function = getattr(found, "for_node", found)
 
 
+class Rates(Expert):
+    """`rates(x, p)` gives each state's change a second, from tensors in raw units."""
+
+    def __init__(self, module: ModuleType, path: Path, name: str) -> None:
+        UserFunction.__init__(self, module, path, name, ("x", "p"))
+        self.wants_torch = True
+
+    def _hint(self, error: BaseException, data: Any = None, *others: Any) -> str:
+        if isinstance(error, KeyError) and error.args:
+            name, (parameters,) = str(error.args[0]), others
+            if name in data or name in parameters:
+                return f"{name!r} is in its {'first' if name in data else 'second'} argument."
+            names = [*(each for each in data if "." not in each or each.partition(".")[2] not in data), *parameters]
+            return f"{name!r} is no input of the node, hidden state or parameter. {suggest(name, names)}"
+        if re.search("Boolean value of Tensor|one element tensors|converted to Scalar", str(error)):
+            return (
+                "It is given many rows at once. In place of `if`, `max` and `math`, use torch.where, clamp and so on."
+            )
+        return UserFunction._hint(self, error)
+
+
 @dataclass(frozen=True)
 class Rule:
     function: UserFunction
@@ -116,12 +137,13 @@ class UserCode:
 
 
 def experts_only(task: Task) -> dict[str, Expert]:
-    """Experts and custom nodes' classes, from files beside `task.path`. A task without any runs no code."""
+    """Experts, rates and custom nodes' classes, from files beside `task.path`. A task without any runs no code."""
     return _load_experts(task)[0]
 
 
 def _load_experts(task: Task) -> tuple[dict[str, Expert], dict[str, Path]]:
-    references = {name: code.split(".") for name, node in task.nodes.items() if (code := node.function or node.custom)}
+    coded = {name: _code_of(node) for name, node in task.nodes.items()}
+    references = {name: code.split(".") for name, (code, _, _) in coded.items() if code}
     if not references:
         return {}, {}
     folder = task.path.parent
@@ -129,18 +151,21 @@ def _load_experts(task: Task) -> tuple[dict[str, Expert], dict[str, Path]]:
     for node, (stem, _) in references.items():
         if not paths[stem].is_file():
             others = sorted(path.name for path in folder.glob("*.py"))
-            section = "custom_nodes" if task.nodes[node].custom else "expert_functions"
-            raise Place(task.path, ("metadata", section, node)).error(
+            raise Place(task.path, ("metadata", coded[node][1], node)).error(
                 f"there is no file {paths[stem]}. Put it beside the task file."
                 + (f" {suggest(paths[stem].name, others)}" if others else "")
             )
     with importing_from(folder) as siblings:
         modules = {stem: run_file(path) for stem, path in paths.items()}
-    experts = {
-        node: (CustomClass if task.nodes[node].custom else Expert)(modules[stem], paths[stem], name)
-        for node, (stem, name) in references.items()
-    }
+    experts = {node: coded[node][2](modules[stem], paths[stem], name) for node, (stem, name) in references.items()}
     return experts, {path.name: path.absolute() for path in paths.values()} | siblings
+
+
+def _code_of(node: Node) -> tuple[str | None, str, type[Expert]]:
+    """Its `file.name` if it has any, the section that gives that, and what loads it."""
+    if node.physics:
+        return node.physics.rates, "physics", Rates
+    return (node.custom, "custom_nodes", CustomClass) if node.custom else (node.function, "expert_functions", Expert)
 
 
 def _load_losses(task: Task, path: Path | None) -> dict[str, UserLoss]:

@@ -34,8 +34,8 @@ def forecasts(module, inputs, readings):
     belief, found = module.prior(1), []
     for u, y in zip(*(torch.tensor(each)[:, None, None, None] for each in (inputs, readings)), strict=True):
         belief = module.predicted(belief, u)
-        found.append(torch.stack(module.outputs(belief)).view(2, 2))
-        belief = module.updated(belief, y.nan_to_num() - belief.mean[..., 2:], ~y.isnan())
+        found.append(torch.stack(belief.outputs(2)).view(2, 2))
+        belief = belief.updated(y.nan_to_num() - belief.mean[..., 2:], ~y.isnan())
     return torch.stack(found, 1).numpy()
 
 

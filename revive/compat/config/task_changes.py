@@ -22,7 +22,11 @@ def read_project_task(path: Path, loss_type: str | None = None) -> Task:
         refuse_shorthand(path.parent / f"{file}.py", [function], task.columns)
     if loss_type in (None, "nll"):
         return task
-    settings = {name: {"loss_type": loss_type} | node_settings(task, name) for name in task.networks}
+    settings = {
+        name: {"loss_type": loss_type} | node_settings(task, name)
+        for name in task.networks
+        if not task.nodes[name].physics
+    }
     return with_node_settings(task, settings)
 
 

@@ -8,6 +8,7 @@ import jinja2
 import torch
 
 from revive.evaluation import tables, wording
+from revive.evaluation.constants import constants_table, doubts
 from revive.evaluation.figures import Figures
 from revive.evaluation.metrics_log import MetricsLog
 from revive.evaluation.replay import Replay
@@ -68,6 +69,8 @@ def build_page(replay: Replay, figures: Figures, history: History, seed: int) ->
         labels=wording.file_labels(list(figures["files"])),
         diagram=lay_out(simulator),
         learned=simulator.networks,
+        constants=constants_table(simulator),
+        doubts=list(doubts(simulator)),
         plots=plots,
         responses=responses,
         curves=list(training_curves(history.metrics)),

@@ -11,7 +11,7 @@ from revive.dataset import Split
 from revive.learn.cloning import Cloning
 from revive.learn.context import Context
 from revive.learn.free_run import FreeRunFitting, fitted_groups, under_feedback
-from revive.learn.groups import find_groups
+from revive.learn.groups import Group, find_groups
 from revive.learn.structure.choice import Candidate, simplest_within_one_standard_error, without_needless_memory
 from revive.learn.structure.closed_loop_test import ClosedLoopTest
 from revive.learn.structure.held_out_runs import Errors
@@ -39,8 +39,10 @@ class NodeContest(Contest):
         self.setup, self.training, self.folds = host.networks[name].setup, context.training, folds
         self.generator, self.horizon = context.seeds.weights, self.test.runs.horizon
         self.feedback = under_feedback(host, context)
-        self._group = next(group for group in find_groups(host.task, host.observed) if name in group.logged)
-        self.allows_fixed_mean = _may_have_fixed_mean(name, host, context) and not self._group.hidden
+        groups = [group for group in find_groups(host.task, host.observed) if name in group.logged]
+        self._group = groups[0] if groups else Group((name,), (), ())
+        trained = name in host.task.trained
+        self.allows_fixed_mean = not trained or (_may_have_fixed_mean(name, host, context) and not self._group.hidden)
         self.candidates: list[Candidate] = []
         self._entered: dict[int, Sequence[LearnedNode]] = {}
 
@@ -83,6 +85,12 @@ class NodeContest(Contest):
     def preferred(self, structures: Sequence[NodeStructure]) -> int:
         entered = [each for each in self.candidates if each.structure in structures]
         return structures.index(simplest_within_one_standard_error(self._without_leaks(entered)).structure)
+
+    def amend(self, entered: NodeStructure, structure: NodeStructure) -> None:
+        for place, each in enumerate(self.candidates):
+            if each.structure == entered:
+                self.candidates[place] = amended = replace(each, structure=structure)
+                self._entered[id(amended)] = self._entered.pop(id(each))
 
     def seat_winner(self) -> bool:
         """Leaves it in the host, for later contests. False if it was accepted without a fit."""

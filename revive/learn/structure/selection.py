@@ -13,7 +13,8 @@ from revive.learn.job import Job
 from revive.learn.structure.choice import Candidate
 from revive.learn.structure.contest import NodeContest
 from revive.learn.structure.feedback import has_feedback
-from revive.model import KINDS, ModelStructure, NodeSetup, Simulator, kind_of
+from revive.model import KINDS, LearnedNode, ModelStructure, NodeSetup, Simulator, kind_of
+from revive.task import Task
 
 _ENOUGH_CELLS = 2400  # held-out values of each column; once that many are judged, no further member takes part
 
@@ -34,21 +35,24 @@ def select_structure(
     """`tell` is given a line on each candidate. Controllers come last, since they are tried on the chosen plant."""
     table, task, settings = context.training.table, job.task, job.settings
     folds = Split.pair(table, job.folds, int(job.folds.max()) + 1)[1]
-    setups = {name: NodeSetup(task, name, job.scaling, settings, table.observed) for name in task.networks}
+    experts = job.code.experts
+    setups = {
+        name: NodeSetup(task, name, job.scaling, settings, table.observed, experts.get(name)) for name in task.networks
+    }
     nodes = {
         name: kind_of(each.node).select_structure(each, folds, context.seeds.weights) for name, each in setups.items()
     }
     observed = tuple(sorted(table.observed))
     structure = ModelStructure(observed=observed, nodes=nodes, feedback=has_feedback(table), fits_measurements=True)
     judging = _with_judging_members(job, context, folds)
-    host = Simulator(task, job.scaling, structure, judging.settings, job.code.experts, context.seeds.weights)
+    host = Simulator(task, job.scaling, structure, judging.settings, experts, context.seeds.weights)
     host.to(context.device).start(judging.training)
     dry_run(host, judging)  # a mistake in the user's code should show now, and not after the contests
     comparisons, fitted = {}, list[str]()
-    open_to_choice = [name for name in task.trained if not kind_of(task.nodes[name]).claims(task.nodes[name])]
-    for name in sorted((name for name in open_to_choice if name in observed), key=lambda name: name in task.actions):
+    entrants = {name: _entrants(task, name) for name in task.networks if name in observed}
+    for name in sorted(filter(entrants.get, entrants), key=lambda name: name in task.actions):
         contest = NodeContest(name, host, fitted, judging, folds, tell)
-        for kind in KINDS.values():
+        for kind in entrants[name]:
             kind.propose(contest)
         comparisons[name] = Comparison(contest.candidates, contest.finalists, contest.winner, contest.horizon)
         fitted += [name] if contest.seat_winner() else []
@@ -56,11 +60,20 @@ def select_structure(
     return structure.model_copy(update={"nodes": nodes | winners}), comparisons
 
 
+def _entrants(task: Task, name: str) -> list[type[LearnedNode]]:
+    """The kinds that propose candidates for a logged node."""
+    if (kind := kind_of(task.nodes[name])).claims(task.nodes[name]):
+        return [kind] if kind.has_candidates else []
+    return [kind for kind in KINDS.values() if not kind.has_candidates] if name in task.trained else []
+
+
 def _with_judging_members(job: Job, context: Context, folds: Split) -> Context:
     """On long logs one fold is test enough. On short ones every fold counts, as each may hold the only rare event."""
     logged = [job.logs.values[name] for name in job.task.networks if name in job.logs.values]
     cells = [np.hstack([np.isfinite(each[fold]).sum(0) for each in logged] or [0]) for fold in folds.allowed]
     members = min(folds.members, 1 + int((np.cumsum(cells, 0).min(1) < _ENOUGH_CELLS).sum()))
+    if any(kind_of(job.task.nodes[name]).has_candidates for name in job.task.networks):
+        members = folds.members  # the winner's constants are an answer in themselves, which should not hang on one fold
     settings = job.settings.model_copy(update={"model": job.settings.model.model_copy(update={"members": members})})
     training, held_out = Split.pair(context.training.table, job.folds, members)
     return replace(context, settings=settings, training=training, held_out=held_out)

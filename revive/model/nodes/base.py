@@ -5,9 +5,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
+import numpy as np
+import torch
 from torch import Generator, Tensor, nn
 
 from revive.dataset import Rows, Scale, Split, Values
+from revive.model.constants import Constant
 from revive.model.counters import build_embedding
 from revive.model.head import NoiseStructure
 from revive.model.prediction import Prediction
@@ -67,6 +70,10 @@ def resolve_shape(task: Task, name: str, settings: Settings, defaults: Mapping[s
     return NetworkShape(**{**defaults, **shape.model_dump(exclude_none=True), **task.nodes[name].options.shape})
 
 
+def numpy_generator(generator: Generator) -> np.random.Generator:
+    return np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
+
+
 Finish = Callable[[Any, Split], None]
 """Starts a node of the winning structure, with all its members, from what the contest has fitted."""
 
@@ -113,6 +120,10 @@ class Contest(ABC):
     def preferred(self, structures: Sequence[NodeStructure]) -> int:
         """The place of the one that would win among these, which have all been entered."""
 
+    @abstractmethod
+    def amend(self, entered: NodeStructure, structure: NodeStructure) -> None:
+        """Adds to a candidate's structure what is worth finding only for a winner."""
+
 
 class LearnedNode(nn.Module, ABC):
     """Every parameter and persistent buffer has a leading member axis, and a key declared with `@stores`."""
@@ -122,6 +133,8 @@ class LearnedNode(nn.Module, ABC):
     structure_type: ClassVar[type[NodeStructure]] = NodeStructure
     has_likelihood: ClassVar[bool] = False
     """Whether its predictions have a `distribution`."""
+    has_candidates: ClassVar[bool] = False
+    """Whether it holds a contest of its own for a node that it claims."""
     learns_mean = True
     """False if `start` fixes its mean, so that the phases train only its noise."""
     past = 0
@@ -154,7 +167,7 @@ class LearnedNode(nn.Module, ABC):
 
     @classmethod
     def propose(cls, contest: Contest) -> None:
-        """Enters candidates for a logged node that no kind claims."""
+        """Enters candidates for a logged node that no kind claims, or with `has_candidates` for one of its own."""
 
     def start(self, training: Split, sample: Rows) -> None:
         """Sets statistics and first weights from the data, before any gradient step. `sample` is part of `training`."""
@@ -188,6 +201,14 @@ class LearnedNode(nn.Module, ABC):
 
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
         """Scales the noise on these rows to `std`, [M, W], wherever that is finite."""
+
+    def raise_faults(self) -> None:
+        """Reports what has gone wrong in its steps since the last call, as a step may not wait for the host."""
+
+    @property
+    def constants(self) -> tuple[Constant, ...]:
+        """What it has found for parameters that the user has named."""
+        return ()
 
     def describe(self) -> list[str]:
         """Phrases for the overview that `train` prints."""

@@ -4,25 +4,14 @@ The covariance follows the system's mean Jacobian. With complete readings the ga
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from revive.model.belief import LEAST_VARIANCE, Belief
 from revive.model.state_space.identification import Identified
 from revive.model.stored_keys import stores
-
-_LEAST_VARIANCE = 1e-13  # normalised; about the rounding of a reading in float32
-
-
-class Belief(NamedTuple):
-    """A joint normal of the state and the outputs. It is float64, as its variances may span 13 orders of magnitude."""
-
-    mean: Tensor
-    """[M, 1, B, order + outputs]"""
-    covariance: Tensor
-    """[M, 1, B, (order + outputs)²]"""
 
 
 @stores("change", "hidden", "readout", "offset", "jacobian", "noise")
@@ -44,7 +33,7 @@ class KalmanFilter(nn.Module):
         for member, (system, jacobian, covariance) in enumerate(members):
             readout = np.vstack([identity, std[:, None] * system.output[:, :-1]])
             variances, axes = np.linalg.eigh(covariance)
-            root = axes * np.sqrt(variances.clip(0) + _LEAST_VARIANCE / std.min() ** 2)
+            root = axes * np.sqrt(variances.clip(0) + LEAST_VARIANCE / std.min() ** 2)
             for buffer, value in (
                 (self.change, system.dynamics - np.eye(*system.dynamics.shape)),
                 (self.hidden, system.hidden),
@@ -61,11 +50,6 @@ class KalmanFilter(nn.Module):
         covariance = (root.mT @ root).flatten(-2)[:, :, None]
         return Belief(self.offset.double().expand(-1, -1, batch, -1), covariance.expand(-1, -1, batch, -1))
 
-    def outputs(self, belief: Belief) -> tuple[Tensor, Tensor]:
-        """Their mean and their std, in float32."""
-        variance = belief.covariance[..., self.order * (self.size + 1) :: self.size + 1]
-        return belief.mean[..., self.order :].float(), variance.clamp(min=_LEAST_VARIANCE).sqrt().float()
-
     def predicted(self, belief: Belief, inputs: Tensor) -> Belief:
         order, state = self.order, belief.mean[..., : self.order]
         features = torch.cat([state, inputs.double(), torch.ones_like(state[..., :1])], -1)
@@ -78,15 +62,3 @@ class KalmanFilter(nn.Module):
         half = (before.flatten(2, 3) @ jacobian).unflatten(2, (-1, order)).mT
         moved = (half.flatten(2, 3) @ jacobian).unflatten(2, (-1, self.size))
         return Belief(mean, (moved + (noise.mT @ noise)[:, :, None]).flatten(-2))
-
-    def updated(self, belief: Belief, innovations: Tensor, known: Tensor | None) -> Belief:
-        """One output after the other, which needs no inverse and passes over those that are not `known`."""
-        mean, covariance = belief.mean, belief.covariance.unflatten(-1, (self.size, self.size))
-        readings = mean[..., self.order :] + innovations
-        for output, place in enumerate(range(self.order, self.size)):
-            column = covariance[..., place]
-            gain = column / column[..., place : place + 1].clamp(min=_LEAST_VARIANCE)
-            gain = gain if known is None else gain * known[..., output : output + 1]
-            mean = mean + gain * (readings[..., output : output + 1] - mean[..., place : place + 1])
-            covariance = covariance - gain[..., None] * column[..., None, :]
-        return Belief(mean, covariance.flatten(-2))

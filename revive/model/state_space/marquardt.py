@@ -1,23 +1,23 @@
-"""Fits a system to windows by Levenberg-Marquardt (Marquardt 1963).
+"""Fits a system to windows by Levenberg-Marquardt.
 
 The loss is the log of each output's mean square error, so that every output counts whatever its size. Each window's
 first state is a free parameter too. Steps bend along the valley by geodesic acceleration (Transtrum and Sethna 2012).
 """
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import LinAlgError, cho_factor, cho_solve
 
+from revive.model.marquardt import UNPENALISED_STEPS, descend, persistence
 from revive.model.state_space.records import Windows
 from revive.model.state_space.system import System, Trace
 
 _LEAST_VARIANCE = 1e-12
 _FIRST_STATE_PRECISION = 1e-2  # of its prior; the states have a variance near 1
-_UNPENALISED_STEPS = 8  # new hidden units have no effect yet, so the prior alone would pull them to zero
 _PROBE = 0.1  # the share of a step at which its curvature is measured
 _MOST_BEND = 1.5
-_TRIES = 12
 _STALL_STEPS, _STALL_GAIN = 8, 2.5e-3  # stop once this many steps take less than this off the log error
 
 
@@ -54,26 +54,17 @@ class Problem:
         return Fit(system, first, system.run(first, self.windows, self.filtering))
 
     def _descend(self, fit: Fit, iterations: int) -> Fit:
-        prior, damping, scale = _prior_precision(fit)[self.chosen], 1e-2, np.zeros(self.chosen.sum())
-        fresh = not np.abs(fit.system.dynamics).sum(0).all()
-        unpenalised, gains = _UNPENALISED_STEPS * fresh, []
-        for iteration in range(iterations if np.isfinite(np.square(fit.trace.errors).sum()) else 0):
-            local = _Linearisation(self, fit, prior * (iteration >= unpenalised))
-            scale = np.maximum(0.9 * scale, local.hessian.diagonal() + 1e-6)
-            for _ in range(_TRIES):
-                tried = self._try(local, damping, scale)
-                if tried and (gain := local.loss(fit) - local.loss(tried)) > 0:
-                    break
-                damping *= 3
-            else:
-                break
-            fit, damping = tried._replace(steps=iteration + 1), max(damping / 4, 1e-12)
+        prior, gains = _prior_precision(fit)[self.chosen], list[float]()
+        unpenalised = UNPENALISED_STEPS * (not np.abs(fit.system.dynamics).sum(0).all())
+        steps = descend(fit, lambda at: _Linearisation(self, at, prior * (len(gains) >= unpenalised)))
+        for local, reached, gain in islice(steps, iterations if np.isfinite(np.square(fit.trace.errors).sum()) else 0):
             gains.append(gain / local.independent.sum())
+            fit = reached._replace(steps=len(gains))
             if len(gains) >= unpenalised + _STALL_STEPS and sum(gains[-_STALL_STEPS:]) < _STALL_GAIN:
                 break
         return fit
 
-    def _try(self, local: "_Linearisation", damping: float, scale: np.ndarray) -> Fit | None:
+    def attempt(self, local: "_Linearisation", damping: float, scale: np.ndarray) -> Fit | None:
         fit = local.fit
         try:
             solver = _Solver(local, damping, scale)
@@ -97,7 +88,7 @@ class _Linearisation:
         self.problem, self.fit, self._prior = problem, fit, prior
         errors, order, weights = fit.trace.errors, fit.system.order, fit.system.flat()[problem.chosen]
         # Errors that persist say less than their number, and so weigh less against the prior.
-        self.independent = problem.counts / _persistence(errors)
+        self.independent = problem.counts / persistence(errors)
         precision = self.independent / (np.square(errors).sum((0, 1)) + _LEAST_VARIANCE * problem.counts)
         self._weights = np.sqrt(precision) * fit.trace.counted
         self._jacobian = fit.system.sensitivities(fit.trace, problem.free, problem.filtering, self._weights)
@@ -115,6 +106,9 @@ class _Linearisation:
         variance = np.square(fit.trace.errors).sum((0, 1)) / self.problem.counts + _LEAST_VARIANCE
         prior = np.log1p(self._prior * fit.system.flat()[self.problem.chosen] ** 2).sum()
         return (self.independent @ np.log(variance) + _FIRST_STATE_PRECISION * np.square(fit.first).sum()) / 2 + prior
+
+    def attempt(self, damping: float, scale: np.ndarray) -> Fit | None:
+        return self.problem.attempt(self, damping, scale)
 
     def weighted(self, errors: np.ndarray) -> np.ndarray:
         """[T, B, O] to [B, T * O]"""
@@ -196,11 +190,3 @@ def _prior_precision(fit: Fit) -> np.ndarray:
     dynamics = np.zeros_like(system.dynamics)
     dynamics[:, system.hidden.shape[1] :] = 1 / (change[:, None] + _LEAST_VARIANCE)
     return System(dynamics, np.ones_like(system.hidden), 0 * system.output, 0 * system.gain).flat()
-
-
-def _persistence(errors: np.ndarray) -> np.ndarray:
-    """[O]. The integrated autocorrelation time of [T, B, O], summed up to the first lag without correlation."""
-    steps = len(errors)
-    covariance = np.fft.irfft(np.abs(np.fft.rfft(errors, 2 * steps, 0)) ** 2, axis=0)[:steps].sum(1)
-    correlation = covariance / covariance[0].clip(1e-300)
-    return (2 * (correlation * np.cumprod(correlation > 0.05, 0)).sum(0) - 1).clip(1)

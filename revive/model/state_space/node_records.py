@@ -7,6 +7,7 @@ import torch
 
 from revive.dataset import Split, Table
 from revive.model.nodes.base import NodeSetup
+from revive.model.nodes.filtered import driving_inputs
 from revive.model.state_space.records import Records
 
 _MOST_ROWS, _PIECES = 400_000, 50  # longer logs are read in this many evenly spaced pieces
@@ -25,11 +26,6 @@ class NodeRecords(NamedTuple):
 
     def of_members(self, training: Split, delays: tuple[int, ...]) -> list[Records]:
         return [self.records.delayed(delays).only(allowed[self.rows]) for allowed in training.allowed]
-
-
-def driving_inputs(setup: NodeSetup) -> list[str]:
-    """A transition's own state is no input of its system, but a reading of its outputs."""
-    return [name for name in setup.node.inputs if name != setup.task.base(setup.name)]
 
 
 def read_records(setup: NodeSetup, table: Table, limits: np.ndarray) -> NodeRecords:

@@ -21,6 +21,7 @@ from revive.task.parsing.node_entries import (
     parse_node_entries,
     parse_roles,
 )
+from revive.task.parsing.physics_entries import with_physics
 from revive.task.parsing.place import Place
 from revive.task.parsing.schema import Name, list_like, mapping_like
 from revive.task.parsing.yaml_file import read_yaml
@@ -30,6 +31,7 @@ from revive.task.wiring import Inputs, all_inputs, check_graph, find_stacks, fin
 _Inputs = Annotated[list[Name], list_like("[state, action]")]
 _Expert = Annotated[ExpertEntry, mapping_like("{node_function: tariff.gas_bill}")]
 _Settings = Annotated[dict[str, Any], mapping_like("{loss_type: mse}")]
+_Physics = Annotated[dict[str, Any], mapping_like("{rates: tank.rates}")]
 
 
 class Metadata(BaseModel, use_attribute_docstrings=True):
@@ -42,6 +44,7 @@ class Metadata(BaseModel, use_attribute_docstrings=True):
     nodes: Annotated[dict[str, _Settings], mapping_like("next_state: {loss_type: mse}")] = {}
     expert_functions: Annotated[dict[str, _Expert], mapping_like("bill: {node_function: tariff.gas_bill}")] = {}
     custom_nodes: Annotated[dict[str, ClassReference], mapping_like("burner: networks.Burner")] = {}
+    physics: Annotated[dict[str, _Physics], mapping_like("next_state: {rates: tank.rates}")] = {}
     metric_nodes: Annotated[list[Name], list_like("[next_state]")] | None = None
     effects: Annotated[list[Any], list_like("[power lowers coil]")] = []
     tunable: Annotated[list[Name], list_like("[gains]")] = []
@@ -87,7 +90,8 @@ def parse_task(document: Any, path: str | Path) -> Task:
     task = _with_markers_placed(task, place / "data" / "missing")
     task = replace(task, tunable=_tunable(metadata.tunable, task, place / "tunable"))
     _check_clocks(task, place / "columns")
-    if not task.trained:
+    task = with_physics(task, metadata.physics, settings, place)
+    if not (task.trained or metadata.physics):
         raise (place / "nodes").error("every learned node is frozen, so there is nothing to train. Remove a `freeze`.")
     task = replace(task, effects=parse_effects(metadata.effects, task, declared, place / "effects"))
     return _with_counters(task, settings, place / "nodes")

@@ -1,0 +1,107 @@
+"""The fits of one node's equations that compete, and each member's own version of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from revive.model.constants import Constant
+from revive.model.physics.filter import Member
+from revive.model.physics.filtering import Run
+from revive.model.physics.identification import EQUATIONS, Identification
+from revive.model.physics.intervals import estimates
+from revive.model.physics.records import Records
+from revive.model.physics.start import check_finite
+from revive.model.physics.system import System
+
+Criterion = Literal["prediction", "prediction with disturbances", "simulation"]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    criterion: Criterion
+    """Of the constants."""
+    run: Run
+    """Of the equations alone, on all rows."""
+    members: list[Member]
+    residual: Criterion | None = None
+
+    @property
+    def weights(self) -> int:
+        """Those that were fitted for the mean's sake. A simulation counts for one more, as it is the less certain."""
+        system, extra = self.members[0].system, {"prediction": 0, "simulation": 1}
+        network = system.hidden.size + system.output.size if system.units else 0
+        return len(system.constants) + extra.get(self.criterion, 2 * system.states) + network
+
+
+class Candidates:
+    def __init__(self, identification: Identification, start: System, records: Records, feedback: bool) -> None:
+        self._fit, self._records, self._feedback = identification, records, feedback
+        self._white = run = identification.by_prediction(start, records)
+        check_finite(run.equations, run.system, run.trace.starts, records, "With the fitted constants")
+        self._coloured = identification.with_disturbances(run)
+
+    def of_equations(self, allowed: np.ndarray) -> Iterator[Candidate]:
+        """`allowed` marks each member's rows. Under feedback a simulation is biased, and lasting disturbances matter."""
+        runs: dict[Criterion, Run | None] = {"prediction": self._white}
+        if self._feedback:
+            runs["prediction with disturbances"] = self._coloured
+        else:
+            runs["simulation"] = self._fit.by_simulation(self._white)
+        for criterion, run in runs.items():
+            if (run and run.settled and not run.linear.broken.any()) or run is self._white:
+                noisy = self._fit.with_noise(run, self._noise)
+                yield self.completed(Candidate(criterion, run, []), allowed, Member(noisy.system, noisy.trace.starts))
+
+    def with_residual(self, plain: Candidate, allowed: np.ndarray, units: int, criterion: Criterion) -> Candidate:
+        candidate = replace(plain, residual=criterion)
+        runs = [
+            self._network(candidate, member, rows, units, None)
+            for member, rows in zip(plain.members, allowed, strict=True)
+        ]
+        noisy = self._fit.with_noise(runs[0], self._noise)
+        return replace(candidate, members=[_like(Member(noisy.system, noisy.trace.starts), run.system) for run in runs])
+
+    def completed(self, candidate: Candidate, allowed: np.ndarray, first: Member | None = None) -> Candidate:
+        """With a member for each row of `allowed`. Those that it lacks start from the first."""
+        members, first = candidate.members[: len(allowed)], first or candidate.members[0]
+        for rows in allowed[len(members) :]:
+            constants = self._fit.refitted(candidate.run, self._of_member(rows)).system.constants
+            member = first._replace(system=replace(first.system, constants=constants))
+            if candidate.residual:
+                member = _like(member, self._network(candidate, member, rows, first.system.units, first.system).system)
+            members.append(member)
+        return replace(candidate, members=members)
+
+    def constants(self, candidate: Candidate) -> list[Constant]:
+        """Under feedback, disturbances that last would bias a plain fit. So its intervals also hold the other fit's."""
+        run, coordinates = candidate.run, self._fit.coordinates
+        found = estimates(run, coordinates, EQUATIONS)
+        if not (self._feedback and self._coloured and run is self._white):
+            return found
+        return [
+            own.holding(other)
+            for own, other in zip(found, estimates(self._coloured, coordinates, EQUATIONS), strict=True)
+        ]
+
+    @cached_property
+    def _noise(self) -> System:
+        return (self._coloured or self._white).system
+
+    def _of_member(self, allowed: np.ndarray) -> Records:
+        own = self._records.only(allowed[self._records.rows])
+        return own if np.isfinite(own.after).any() else self._records
+
+    def _network(self, candidate: Candidate, member: Member, rows: np.ndarray, units: int, start: System | None) -> Run:
+        run = candidate.run.on(self._of_member(rows)).changed(constants=member.system.constants)
+        run = self._fit.with_noise(run, self._white.system)
+        return self._fit.with_network(run, units, candidate.residual == "simulation", start)
+
+
+def _like(member: Member, fitted: System) -> Member:
+    """With the constants and the network of `fitted`."""
+    return member._replace(
+        system=replace(member.system, constants=fitted.constants, hidden=fitted.hidden, output=fitted.output)
+    )

@@ -1,0 +1,104 @@
+"""The system from which a fit starts, and the sizes of the quantities that the task file gives no size."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from revive.errors import ReviveError
+from revive.model.belief import LEAST_VARIANCE
+from revive.model.physics.equations import Equations
+from revive.model.physics.filtering import first_guess, stepped
+from revive.model.physics.integrators import Integrator
+from revive.model.physics.likelihood import Coordinates
+from revive.model.physics.records import Records
+from revive.model.physics.substeps import choose_integrator
+from revive.model.physics.system import System
+
+OFF_BY = 10.0  # times that a start may be too large or too small
+_SIZES = 10.0 ** np.arange(-15, 16)
+_PROBED_ROWS = 200
+_KNEE = 1e-2  # of a constant's start; below this it moves by steps, and above by factors
+
+
+def first_system(equations: Equations, records: Records) -> System:
+    """Raises if the equations give NaN at the starts."""
+    physics, slots = equations.physics, equations.scale.slots
+    changes = np.ma.masked_invalid(equations.scale.wrap(torch.from_numpy(records.after - records.filled())).numpy())
+    moves = np.square(changes).mean(0).filled(1.0).clip(1e3 * LEAST_VARIANCE)
+    system = System(
+        Integrator(method="rosenbrock", substeps=2),
+        constants=np.array([each.start for each in physics.parameters], float),
+        centre=np.array([*(slot.midpoint for slot in slots), *(each.start for each in physics.hidden)]),
+        spread=np.array([*(slot.half_range for slot in slots), *(abs(each.start) or 1.0 for each in physics.hidden)]),
+        decay=np.zeros(0),
+        process=np.append(moves / 2, np.full(len(physics.hidden), moves.mean())),
+        sensor=moves / 4,
+        hidden=np.zeros((equations.features, 0)),
+        output=np.zeros((1, len(equations.names))),
+    )
+    check_finite(
+        equations, system, first_guess(system, records), records, "With every hidden state and parameter at its start"
+    )
+    spread = system.spread.copy()
+    for place, each in enumerate(physics.hidden, len(slots)):
+        reach = _reach(equations, system, records, "centre", place) or spread[place]
+        spread[place] = min(reach, (each.high - each.low) / 2, OFF_BY * abs(each.start) or reach)
+    return with_first_integrator(equations, replace(system, spread=spread), records)
+
+
+def with_first_integrator(equations: Equations, system: System, records: Records) -> System:
+    few = records.at_most(_PROBED_ROWS)
+    noise = np.full(len(system.sensor), np.inf)
+    return replace(
+        system, integrator=choose_integrator(equations, system, first_guess(system, few), few.inputs, noise, 30)[0]
+    )
+
+
+def coordinates_of(equations: Equations, system: System, records: Records) -> Coordinates:
+    parameters = equations.physics.parameters
+    start, low, high = (
+        np.array([getattr(each, key) for each in parameters], float) for key in ("start", "low", "high")
+    )
+    knees = [
+        _KNEE * abs(each.start) or 0.1 * min(_reach(equations, system, records, "constants", place) or 1.0, each.high - each.low)
+        for place, each in enumerate(parameters)
+    ]
+    return Coordinates(np.array(knees, float), start, low, high, np.array([not each.fixed for each in parameters], bool))
+
+
+def check_finite(equations: Equations, system: System, states: np.ndarray, records: Records, when: str) -> None:
+    """Names the first rate that is NaN or infinite at these states, and the values at which it is."""
+    state, inputs = (torch.from_numpy(each)[None, None] for each in (states[:, : system.states], records.inputs))
+    tensors = system.map(torch.from_numpy)
+    flow = equations.flow(tensors, inputs, state[..., :0])
+    raw = flow.bounded((tensors.centre + tensors.spread * state).movedim(-1, 0))
+    rates = flow.rates(raw.clone())[:, 0, 0]
+    if not rates.isfinite().all():
+        row, place = (~rates.isfinite()).T.nonzero()[0].tolist()
+        values = ", ".join(
+            f"{name} = {value:.6g}" for name, value in zip(equations.names, raw[:, 0, 0, row], strict=True)
+        )
+        raise ReviveError(
+            f"{equations.function.where} gives {rates[place, row]} as the rate of {equations.names[place]!r}. {when}, it "
+            f"does so at row {records.rows[row] + 1:,} of the logs, where {values}. Guard its divisions, roots and "
+            "logarithms, or change a `start`, `min` or `max`."
+        )
+
+
+def _reach(equations: Equations, system: System, records: Records, field: str, place: int) -> float:
+    """The least power of ten by which an entry must change to move a column as far as the logs move. 0 if none does."""
+    few, columns = records.at_most(_PROBED_ROWS), len(system.sensor)
+
+    def after(change: float) -> np.ndarray:
+        entries, states = getattr(system, field).copy(), first_guess(system, few)
+        entries[place] += change
+        for _ in range(system.states - columns + 1):  # enough for an effect to pass through every hidden state
+            states = stepped(equations, replace(system, **{field: entries}), states, few.inputs)
+        return states[:, :columns]
+
+    usual, unchanged = np.sqrt(2 * system.process[:columns]), after(0.0)
+    for size in _SIZES:
+        if max((np.abs(np.nan_to_num(after(sign * size) - unchanged)).mean(0) > usual).any() for sign in (1, -1)):
+            return float(size)
+    return 0.0
