@@ -32,7 +32,10 @@ def measure(experiment: Experiment, run: Path, overrides: list[str]) -> results.
     found = revive.load(run).parameters
     return {
         "groups": ["all", "feedback" if experiment.feedback else "open loop", experiment.name, experiment.noise],
-        "ratios": {name: [found[name][key] / true for key in ("low", "value", "high")] for name, true in experiment.truth.items()},
+        "ratios": {
+            name: [found[name][key] / true for key in ("low", "value", "high")]
+            for name, true in experiment.truth.items()
+        },
         "model": describe(RunFolder(run).load(), "next_state"),
         "minutes": minutes,
     }

@@ -238,6 +238,19 @@ def custom(plant, **classes):
     return replace(plant, sections=plant.sections | section).with_files(networks=NETWORKS)
 
 
+RATES = """
+def rates(x, p):
+    return {"x0": p["gain"] * x["u0"] + 0.22 * x["e0"] - p["decay"] * x["lag"], "lag": 4 * (x["x0"] - x["lag"])}
+"""
+
+
+def with_physics(plant, **keys):
+    parameters = {"gain": {"start": 1, "unit": "1/s"}, "decay": {"start": 0.2, "fixed": True}}
+    entry = {"rates": "laws.rates", "hidden": {"lag": {"start": 0}}, "parameters": parameters, "residual": False}
+    sections = {"data": {"period": "1s"}, "physics": {"next_x": entry | keys}}
+    return replace(plant, sections=plant.sections | sections).with_files(laws=RATES)
+
+
 PLAIN = Plant()
 HIDDEN = Plant({"u": ["x"], "h": ["u", "e"], "next_x": ["x", "h"]})
 PLANTS = {
@@ -278,6 +291,7 @@ PLANTS = {
     "state-space measurement": Plant(
         PLAIN.graph | {"y": ["u", "e"]}, state_spaces={"y": {"order": 2, "delays": (1, 2), "criterion": "simulation"}}
     ),
+    "physics and gaps": with_physics(_gaps()),
     "contextual": PLAIN.with_nodes(u={"backbone": "contextual_lstm"}, next_x={"backbone": "contextual_gru"}),
     "counters": PLAIN.with_nodes(u={"step_input": True, "traj_id": True}, next_x={"step_input": True}),
     "custom": custom(PLAIN, u="Noisy", next_x="Line"),

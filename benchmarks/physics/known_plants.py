@@ -104,7 +104,9 @@ class Experiment:
         }
         metadata = {
             "graph": {"next_state": [name for name, columns in variables.items() if columns]},
-            "columns": [{column: {"dim": name, "type": "continuous"}} for name in variables for column in variables[name]],
+            "columns": [
+                {column: {"dim": name, "type": "continuous"}} for name in variables for column in variables[name]
+            ],
             "data": {"period": f"{plant.period}s"},
             "physics": {"next_state": physics},
         }
@@ -128,7 +130,11 @@ class Experiment:
             reading = state[: len(usual)] + sensor * rng.normal(size=len(usual))
             error = steps[row] / 2 - (reading[0] - usual[0]) / swing[0]
             move = np.clip(plant.gain * error + steps[row] / 2, -1.5, 1.5) if self.feedback else steps[row]
-            given = {each[0]: each[1] + each[2] * value for each, value in ((plant.action, move), (plant.weather, weather[row])) if each}
+            given = {
+                each[0]: each[1] + each[2] * value
+                for each, value in ((plant.action, move), (plant.weather, weather[row]))
+                if each
+            }
             rows.append([*reading, *given.values()])
             state = odeint(rates, state, [0, plant.period], (given, pushes[row]), rtol=1e-9, atol=1e-11, mxstep=5000)[1]
             state += pushed * rng.laplace(scale=0.7) * (self.noise == "kicks")

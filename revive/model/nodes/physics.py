@@ -1,6 +1,7 @@
 """A transition that follows the user's equations. It is fitted once, noise included, and no phase trains it."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -58,7 +59,7 @@ class PhysicsNode(FilteredNode):
         self.past, self.frozen = setup.settings.model.history, True
         states, pushed = len(equations.names), len(equations.names) * structure.disturbances
         sizes = len(equations.physics.parameters), states, states, pushed, states + pushed, equations.scale.width
-        shapes = *sizes, (equations.features, structure.units), (structure.units + 1, states)
+        shapes: tuple[Any, ...] = *sizes, (equations.features, structure.units), (structure.units + 1, states)
         self.filter = ExtendedFilter(equations, members, System(structure.integrator, *map(np.zeros, shapes)))
 
     @classmethod
@@ -99,31 +100,22 @@ class PhysicsNode(FilteredNode):
             return list(entered)[contest.preferred(list(entered))]
 
         bar = min(map(enter, candidates.of_equations(allowed)))
-        plain = entered[preferred()]
+        plain, criteria = entered[preferred()], candidates.residual_criteria
         most_units = np.isfinite(records.after).sum() / _CELLS_PER_WEIGHT / (equations.features + start.states)
-        criteria: list[Criterion] = ["prediction", "simulation"] if equations.physics.residual else []
-        for units in [units for units in _UNITS if units <= most_units]:
-            scores = {
-                each: enter(candidates.with_residual(plain, allowed, units, each))
-                for each in criteria
-                if not contest.solved
-            }
+        for units in [units for units in _UNITS if units <= most_units and not contest.solved]:
+            scores = {each: enter(candidates.with_residual(plain, allowed, units, each)) for each in criteria}
             criteria = [each for each in sorted(scores, key=scores.__getitem__)[:1] if scores[each] < bar - _BETTER]
             bar = min([bar, *scores.values()])
         winner = preferred()
-        found = {
-            "constants": tuple(candidates.constants(entered[winner])),
-            "converged": checked_integrator(entered[winner].run)[1] <= 2,
-        }
-        contest.amend(winner, winner.model_copy(update=found))
+        constants, converged = candidates.constants(entered[winner]), checked_integrator(entered[winner].run)[1] <= 2
+        contest.amend(winner, winner.model_copy(update={"constants": tuple(constants), "converged": converged}))
 
     def raise_faults(self) -> None:
         if faults := int(self.filter.faults):
             self.filter.faults.zero_()
             raise ReviveError(
-                f"{self.filter.equations.function.where} gave NaN in {counted(faults, 'simulated step')} of {self.name!r}. "
-                "Simulated states can lie outside the logged range: clamp them inside the function, or give them a "
-                "`min` and a `max`."
+                f"{self.filter.equations.function.where} gave NaN in {counted(faults, 'simulated step')}. Simulated "
+                "states can lie outside the logged range: clamp them inside the function, or give them bounds."
             )
 
     def describe(self) -> list[str]:
@@ -144,7 +136,7 @@ class PhysicsNode(FilteredNode):
         if not self.structure.converged:
             sentences.append(
                 f"Halving the sub-steps of {self.name!r} still changes its result, and more of them do not help. "
-                "If a rate jumps, make it smooth, as with tanh in place of sign. For a limit, give the state a `min` or `max`."
+                "If a rate jumps, make it smooth, as with tanh in place of sign. For a limit, use `min` or `max`."
             )
         return sentences
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -10,9 +9,10 @@ import numpy as np
 from revive.model.constants import Constant
 from revive.model.physics.filter import Member
 from revive.model.physics.filtering import Run
-from revive.model.physics.identification import EQUATIONS, Identification
+from revive.model.physics.identification import EQUATIONS, Identification, typical_miss
 from revive.model.physics.intervals import estimates
 from revive.model.physics.records import Records
+from revive.model.physics.residual import without_drift
 from revive.model.physics.start import check_finite
 from revive.model.physics.system import System
 
@@ -31,9 +31,10 @@ class Candidate:
     @property
     def weights(self) -> int:
         """Those that were fitted for the mean's sake. A simulation counts for one more, as it is the less certain."""
-        system, extra = self.members[0].system, {"prediction": 0, "simulation": 1}
+        system = self.members[0].system
+        extra = {"prediction": 0, "simulation": 1, "prediction with disturbances": 2 * system.states}
         network = system.hidden.size + system.output.size if system.units else 0
-        return len(system.constants) + extra.get(self.criterion, 2 * system.states) + network
+        return sum(not each.fixed for each in self.run.equations.physics.parameters) + extra[self.criterion] + network
 
 
 class Candidates:
@@ -42,9 +43,10 @@ class Candidates:
         self._white = run = identification.by_prediction(start, records)
         check_finite(run.equations, run.system, run.trace.starts, records, "With the fitted constants")
         self._coloured = identification.with_disturbances(run)
+        self._noise = (self._coloured or run).system
 
     def of_equations(self, allowed: np.ndarray) -> Iterator[Candidate]:
-        """`allowed` marks each member's rows. Under feedback a simulation is biased, and lasting disturbances matter."""
+        """`allowed` marks each member's rows. Under feedback a simulation is biased, and disturbances matter."""
         runs: dict[Criterion, Run | None] = {"prediction": self._white}
         if self._feedback:
             runs["prediction with disturbances"] = self._coloured
@@ -54,6 +56,12 @@ class Candidates:
             if (run and run.settled and not run.linear.broken.any()) or run is self._white:
                 noisy = self._fit.with_noise(run, self._noise)
                 yield self.completed(Candidate(criterion, run, []), allowed, Member(noisy.system, noisy.trace.starts))
+
+    @property
+    def residual_criteria(self) -> list[Criterion]:
+        if not self._fit.equations.physics.residual:
+            return []
+        return ["prediction"] if self._feedback else ["prediction", "simulation"]
 
     def with_residual(self, plain: Candidate, allowed: np.ndarray, units: int, criterion: Criterion) -> Candidate:
         candidate = replace(plain, residual=criterion)
@@ -86,22 +94,21 @@ class Candidates:
             for own, other in zip(found, estimates(self._coloured, coordinates, EQUATIONS), strict=True)
         ]
 
-    @cached_property
-    def _noise(self) -> System:
-        return (self._coloured or self._white).system
-
     def _of_member(self, allowed: np.ndarray) -> Records:
         own = self._records.only(allowed[self._records.rows])
         return own if np.isfinite(own.after).any() else self._records
 
     def _network(self, candidate: Candidate, member: Member, rows: np.ndarray, units: int, start: System | None) -> Run:
         run = candidate.run.on(self._of_member(rows)).changed(constants=member.system.constants)
-        run = self._fit.with_noise(run, self._white.system)
-        return self._fit.with_network(run, units, candidate.residual == "simulation", start)
+        run = self._fit.with_noise(run, self._white.system) if candidate.criterion == "simulation" else run
+        fitted = self._fit.with_network(run, units, candidate.residual == "simulation", start)
+        if self._feedback or candidate.residual == "simulation":
+            return fitted
+        everywhere = candidate.run.again(fitted.system)
+        return fitted.again(without_drift(everywhere, rows[self._records.rows], typical_miss(run)))
 
 
 def _like(member: Member, fitted: System) -> Member:
     """With the constants and the network of `fitted`."""
-    return member._replace(
-        system=replace(member.system, constants=fitted.constants, hidden=fitted.hidden, output=fitted.output)
-    )
+    system = replace(member.system, constants=fitted.constants, hidden=fitted.hidden, output=fitted.output)
+    return member._replace(system=system)

@@ -22,7 +22,9 @@ class Equations(nn.Module):
     def __init__(self, setup: NodeSetup) -> None:
         super().__init__()
         task, physics = setup.task, setup.node.physics
-        assert physics and setup.expert and task.period
+        assert physics
+        assert setup.expert
+        assert task.period
         self.physics, self.function, self.period = physics, setup.expert, task.period
         self.reading, self.scale = task.base(setup.name), setup.scaling[setup.name]
         self.driving = driving_inputs(setup)

@@ -114,7 +114,7 @@ def filtered(equations: Equations, records: Records, system: System, linear: Lin
 
     low, high = (end.numpy() for end in equations.bounds(system.map(torch.from_numpy)))
     prior = np.append(np.full(system.states, _PRIOR_VARIANCE), system.process[system.states :] / (1 - system.decay**2))
-    logged = tuple(map(np.ascontiguousarray, (records.first, records.before, records.doubt, records.after)))
+    logged = records.first, records.before, records.doubt, records.after
     noise = np.ascontiguousarray(system.process), np.ascontiguousarray(system.sensor), prior
     return Trace(*kalman(linear[:3], logged, noise, (low, high, equations.wraps.numpy())))
 

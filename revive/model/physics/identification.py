@@ -61,9 +61,8 @@ class Identification:
     def with_noise(self, run: Run, like: System) -> Run:
         """With its noise fitted by prediction, starting from that of another system."""
         process = like.process * np.resize(like.spread / run.system.spread, like.order) ** 2
-        return improved(
-            run.changed(process=process, sensor=like.sensor, decay=like.decay), self.coordinates, NOISE, _ROUND
-        )[0]
+        start = run.changed(process=process, sensor=like.sensor, decay=like.decay)
+        return improved(start, self.coordinates, NOISE, _ROUND)[0]
 
     def refitted(self, run: Run, records: Records) -> Run:
         """The constants alone, on a member's rows."""
@@ -72,13 +71,9 @@ class Identification:
     def with_network(self, run: Run, units: int, by_simulation: bool, start: System | None) -> Run:
         """The constants stay as they are. Unless it has a `start`, a few random networks race."""
         coordinates, parts, system = replace(self.coordinates, unit=typical_miss(run)), (*NETWORK, *NOISE), run.system
-        features = len(system.hidden)
-        drawn = [self.rng.normal(size=(features, units)) * 2 / features**0.5 for _ in range(_DRAWS)]
-        networks = (
-            [(start.hidden, start.output)]
-            if start
-            else [(each, np.zeros((units + 1, system.states))) for each in drawn]
-        )
+        size, silent = (len(system.hidden), units), np.zeros((units + 1, system.states))
+        drawn = [(self.rng.normal(size=size) * 2 / size[0] ** 0.5, silent) for _ in range(_DRAWS)]
+        networks = [(start.hidden, start.output)] if start else drawn
         runs = [run.changed(hidden=hidden, output=output) for hidden, output in networks]
         runs = [_with_process(each, 0 * system.process) if by_simulation else each for each in runs]
         best = min((improved(each, coordinates, parts, _HEAT)[0] for each in runs), key=deviance)
@@ -98,11 +93,8 @@ class Identification:
             before, run = run.system, _rescaled(run)
             run = run.changed(integrator=checked_integrator(run, slack)[0])
             alike = np.abs(np.log(run.system.spread / before.spread)).max() < 0.5
-            if (
-                converged
-                and alike
-                and run.system.integrator.cost(before.states) <= before.integrator.cost(before.states)
-            ):
+            finer = run.system.integrator.cost(before.states) > before.integrator.cost(before.states)
+            if converged and alike and not finer:
                 break
         return run
 
@@ -114,7 +106,7 @@ def checked_integrator(run: Run, slack: float = 1.0) -> tuple[Integrator, float]
 
 def typical_miss(run: Run) -> np.ndarray:
     """[states]. How far the filter corrects each state in a row."""
-    corrections = (run.trace.gains * run.trace.errors[..., None]).sum(1)
+    corrections = (run.trace.gains * run.trace.errors[..., None]).sum(1)[:, : run.system.states]
     return np.sqrt(np.square(corrections).mean(0)) + 1e-12
 
 

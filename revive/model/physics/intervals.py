@@ -20,6 +20,7 @@ _BLOCKS, _BLOCK_MEMORIES = (6, 24), 5  # a block is this many times as long as t
 _NARROW = 0.1  # of a value; up to this half-width the likelihood is as good as normal
 _FACTOR, _FAR = 4.0, 30.0  # a profile moves by this factor at most, and is flat if it has not risen this far out
 _POINTS, _ITERATIONS, _CLOSE = 10, 6, 0.1
+_WORK, _OVERHEAD_ROWS = 3e7, 3000  # for all profiles: some minutes
 _TANGLED, _RELATED = 3.0, 0.3  # how many times the others widen a constant's interval, and a correlation
 
 
@@ -31,10 +32,17 @@ def estimates(run: Run, coordinates: Coordinates, parts: Collection[Part]) -> li
         covariance, count = _inverse(local.hessian), len(fitted)
         std = np.sqrt(covariance.diagonal()[:count])
         widths = np.maximum(norm.ppf(_QUANTILE) * std, _jackknife_widths(local)[:count])
-        for column, place in enumerate(fitted):
+        system, rows = run.system, max(len(run.known), _OVERHEAD_ROWS)
+        profiles = _WORK // (rows * len(covariance) * system.order * system.integrator.cost(system.states))
+        for column, place in enumerate(fitted.tolist()):
             half = widths[column] * np.hypot(values[place], coordinates.knee[place])
             ends[place] += -half, half
-            if half > _NARROW * abs(values[place]):
+            if half <= _NARROW * abs(values[place]):
+                continue
+            if (profiles := profiles - 1) < 0:  # too costly, so it must hold on a linear and on a logarithmic scale
+                logs = coordinates.of_constants(values)[place] + np.array([-1, 1]) * widths[column]
+                ends[place] = np.sort([*ends[place], *coordinates.knee[place] * np.sinh(logs.clip(-50, 50))])[[0, -1]]
+            else:
                 profile = _Profile(local, parts, place, covariance[column] / covariance[column, column])
                 ends[place] = [profile.end(side * half, widths[column] / std[column]) for side in (-1, 1)]
         ends = ends.clip(coordinates.low[:, None], coordinates.high[:, None])

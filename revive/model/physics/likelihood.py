@@ -10,13 +10,13 @@ from itertools import islice
 from typing import Literal
 
 import numpy as np
-import torch
 from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from scipy.optimize import lsq_linear
 
 from revive.model.belief import LEAST_VARIANCE
 from revive.model.marquardt import UNPENALISED_STEPS, descend, persistence
 from revive.model.physics.filtering import Run, filtered, linearise, with_decay
+from revive.model.physics.residual import network_slopes
 from revive.model.physics.system import System
 
 Part = Literal["constants", "process", "sensor", "decay", "hidden", "output"]
@@ -115,10 +115,10 @@ def improved(run: Run, coordinates: Coordinates, parts: Collection[Part], iterat
     with np.errstate(all="ignore"):  # a step that overflows is only rejected
         for local, run, gain in islice(steps, iterations):
             gains.append(gain)
-            stalled = sum(gains[-_STALL_STEPS:]) < min(
-                _STALL_GAIN * local.independent, 1.0 + local.independent * ("hidden" in parts)
-            )
-            if len(gains) >= unpenalised + _STALL_STEPS and stalled:
+            if (
+                len(gains) >= unpenalised + _STALL_STEPS
+                and sum(gains[-_STALL_STEPS:]) < _STALL_GAIN * local.independent
+            ):
                 return run, True
     return run, len(gains) < iterations
 
@@ -138,8 +138,7 @@ class Linearisation:
         self.run, self.coordinates, self._penalised = run, coordinates, penalised
         self.free, known = coordinates.free(run.system, parts), run.known
         self.kinds = coordinates.parts(run.system)[self.free]
-        std = np.sqrt(run.trace.variances)
-        std = np.maximum(std, np.abs(run.trace.errors) / _OUTLIER)
+        std = np.maximum(np.sqrt(run.trace.variances), np.abs(run.trace.errors) / _OUTLIER)
         standard = run.trace.errors / std
         # Errors that persist say less than their number, against the priors and in the intervals.
         self.weights = 1 / np.array(
@@ -209,22 +208,5 @@ class Linearisation:
             errors[..., place] = (trace.errors - run.trace.errors) / nudge
             variances[..., place] = np.log(trace.variances / run.trace.variances) / nudge
         if network.any():
-            errors[..., network] = -_network_slopes(run, self.coordinates.unit)
+            errors[..., network] = -network_slopes(run, self.coordinates.unit)
         return errors, variances
-
-
-def _network_slopes(run: Run, unit: np.ndarray | float) -> np.ndarray:
-    """Of the predictions, with the filter's gains held. Near the best gains, their change does not matter."""
-    from revive.model.physics.kernels import sensitivities
-
-    system, rows = run.system, len(run.linear.points)
-    seen = run.equations.seen(*map(torch.from_numpy, (run.linear.points[:, : system.states], run.records.inputs)))
-    active = run.equations.activations(system.map(torch.from_numpy), seen).numpy()
-    through = (1 - active[:, None, :-1] ** 2) * system.output[:-1].T
-    of_hidden = seen.numpy()[:, None, :, None] * through[:, :, None]
-    of_output = active[:, None, :, None] * (np.eye(system.states) * unit)[:, None]
-    direct = np.concatenate([each.reshape(rows, system.states, -1) for each in (of_hidden, of_output)], -1)
-    low, high = (end.numpy()[: system.states] for end in run.equations.bounds(system.map(torch.from_numpy)))
-    after = run.linear.values[:, : system.states]
-    direct *= ((low < after) & (after < high))[..., None]
-    return sensitivities(np.ascontiguousarray(run.records.first), run.linear.slopes, run.trace.gains, direct)

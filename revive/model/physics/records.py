@@ -33,7 +33,7 @@ class Records(NamedTuple):
     def only(self, kept: np.ndarray) -> "Records":
         """These rows. After a cut, a stretch begins at the first row with a reading."""
         first = (self.first | ~np.roll(kept, 1))[kept]
-        part = Records(*(each[kept] for each in self))._replace(first=first)
+        part = Records(*(np.ascontiguousarray(each[kept]) for each in self))._replace(first=first)
         places = np.arange(len(first))
         begun = np.maximum.accumulate(np.where(first, places, 0))
         read = np.maximum.accumulate(np.where(np.isfinite(part.before).any(1), places, -1))
@@ -64,11 +64,11 @@ def read_records(equations: Equations, setup: NodeSetup, table: Table) -> Record
     inputs = np.hstack([after[:, :0], *(cells[each][0, 0].double().numpy() for each in equations.driving)])
     held, ages = _held(inputs, first)
     doubt = np.isnan(inputs) * np.ma.masked_invalid(inputs).std(0).filled(0.0)
-    records = Records(rows, first, before, held, doubt, after).only((ages <= _LONGEST_HOLD).all(1))
+    records = Records(rows, first, before, held, doubt, after).only(ages.max(1, initial=0) <= _LONGEST_HOLD)
     if (readings := np.isfinite(records.after).sum()) < (least := _LEAST_READINGS + len(equations.physics.parameters)):
         raise ReviveError(
-            f"The equations of {name!r} need at least {least} readings in rows whose inputs are known, but the logs have "
-            f"{readings}. A blank input is bridged for up to {_LONGEST_HOLD} rows."
+            f"The equations of {name!r} need at least {least} readings in rows whose inputs are known, but the logs "
+            f"have {readings}. A blank input is bridged for up to {_LONGEST_HOLD} rows."
         )
     return records
 

@@ -61,10 +61,13 @@ def coordinates_of(equations: Equations, system: System, records: Records) -> Co
         np.array([getattr(each, key) for each in parameters], float) for key in ("start", "low", "high")
     )
     knees = [
-        _KNEE * abs(each.start) or 0.1 * min(_reach(equations, system, records, "constants", place) or 1.0, each.high - each.low)
+        _KNEE * abs(each.start)
+        or 0.1 * min(_reach(equations, system, records, "constants", place) or 1.0, each.high - each.low)
         for place, each in enumerate(parameters)
     ]
-    return Coordinates(np.array(knees, float), start, low, high, np.array([not each.fixed for each in parameters], bool))
+    return Coordinates(
+        np.array(knees, float), start, low, high, np.array([not each.fixed for each in parameters], bool)
+    )
 
 
 def check_finite(equations: Equations, system: System, states: np.ndarray, records: Records, when: str) -> None:
@@ -80,9 +83,9 @@ def check_finite(equations: Equations, system: System, states: np.ndarray, recor
             f"{name} = {value:.6g}" for name, value in zip(equations.names, raw[:, 0, 0, row], strict=True)
         )
         raise ReviveError(
-            f"{equations.function.where} gives {rates[place, row]} as the rate of {equations.names[place]!r}. {when}, it "
-            f"does so at row {records.rows[row] + 1:,} of the logs, where {values}. Guard its divisions, roots and "
-            "logarithms, or change a `start`, `min` or `max`."
+            f"{equations.function.where} gives {rates[place, row]} as the rate of {equations.names[place]!r}. {when}, "
+            f"it does so at row {records.rows[row] + 1:,} of the logs, where {values}. Guard its divisions, roots "
+            "and logarithms, or change a `start`, `min` or `max`."
         )
 
 

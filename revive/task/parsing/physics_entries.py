@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from revive.task.graph import Task
 from revive.task.parsing.node_entries import NETWORK_KEYS, FunctionReference, NodeEntry
@@ -39,8 +39,10 @@ class ParameterEntry(HiddenEntry, title="a parameter"):
 class PhysicsEntry(Entry, title="a node's physics"):
     rates: FunctionReference
     """It names the function that gives the rates of change, such as `rates: tank.rates` for rates() in tank.py."""
-    hidden: Annotated[dict[Name, Any], mapping_like("speed: {start: 0, unit: m/s}")] = {}
-    parameters: Annotated[dict[Name, Any], mapping_like("mass: {start: 50, min: 1, unit: kg}")] = {}
+    hidden: Annotated[dict[Name, Any], mapping_like("speed: {start: 0, unit: m/s}")] = Field(default_factory=dict)
+    parameters: Annotated[dict[Name, Any], mapping_like("mass: {start: 50, min: 1, unit: kg}")] = Field(
+        default_factory=dict
+    )
     residual: Flag = True
 
 
