@@ -34,6 +34,10 @@ def test_the_hidden_node_recovers_the_drag_that_was_never_logged(run_example):
     assert run_example("expert_function") < 2
 
 
+def test_the_constants_of_the_house_are_found(run_example):
+    assert run_example("physics") < 0.05
+
+
 def test_both_matchers_learn_and_the_duty_cycle_is_that_of_the_plant(run_example, tmp_path):
     assert run_example("two_matchers") == pytest.approx(1.5 / 5, abs=0.02)
     last = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])

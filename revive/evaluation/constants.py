@@ -54,4 +54,5 @@ def _shown(number: float, found: Constant) -> str:
     low, high = found.interval
     spans = abs(found.value) / (high - low) if low < high else 1e4
     digits = min(9, 3 + max(0, int(math.log10(max(spans, 1.0)))))
-    return f"{float(f'{number:.{digits}g}'):.9g}" if math.isfinite(number) else "∞" if number > 0 else "-∞"
+    text = f"{number:.{digits}g}"
+    return f"{float(text):.9g}" if abs(number) < 1e6 else text.replace("inf", "∞")

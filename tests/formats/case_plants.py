@@ -396,6 +396,55 @@ metadata:
     stops={"cloning"},
 )
 
+
+def oven_logs(rng, rows=400):
+    """A fast element heats an oven. The equations lack its radiation, and a draught comes and goes."""
+    (u, w), x, draught = rng.uniform(0, 1, (2, rows // 4)).repeat(4, 1), np.full(rows + 1, 2.0), 0.0
+    for t in range(rows):
+        draught = 0.9 * draught + 0.01 * rng.normal()
+        x[t + 1] = 0.9 * x[t] + u[t] + 0.1 * w[t] - 0.03 * x[t] ** 2 + draught
+    return {"x": x[:-1] + 0.002 * rng.normal(size=rows), "u": u, "w": w}
+
+
+PHYSICS = Case(
+    oven_logs,
+    files={
+        "task.yaml": """\
+metadata:
+  graph:
+    u: [x]
+    next_x: [x, u, w]
+  columns:
+    - room: {dim: w, type: continuous}
+    - oven: {dim: x, type: continuous}
+    - power: {dim: u, type: continuous}
+  data: {period: 1s}
+  physics:
+    next_x:
+      rates: oven.rates
+      hidden:
+        element: {start: 0.5, min: -1}
+      parameters:
+        loss: {start: 0.1, min: 0, unit: 1/s}
+        gain: {start: 2}
+        lag: {start: 0.00001, fixed: true, unit: s}
+""",
+        "oven.py": """\
+def rates(x, p):
+    lost = p["loss"] * (x["oven"] - x["room"])
+    return {"oven": p["gain"] * x["element"] - lost, "element": (x["power"] - x["element"]) / p["lag"]}
+""",
+        "reward.py": 'def get_reward(data):\n    return -(data["next_x"] - 2).square()\n',
+    },
+    train=training(1, {"model.memory": "none", "selection.horizon": 6}),
+    policies=[control(4, ["u"], {"optimiser": "gradient", "gradient": SEARCH})],
+    states=["x"],
+    externals=["w"],
+    features={"next_x units", "next_x disturbances", "next_x stiff"},
+    stops={"adversarial"},
+    exports=["simulator"],
+)
+
 CASES = {
     "deep": DEEP,
     "own_code": OWN_CODE,
@@ -403,4 +452,5 @@ CASES = {
     "plain": PLAIN,
     "latent": LATENT,
     "threshold": THRESHOLD,
+    "physics": PHYSICS,
 }

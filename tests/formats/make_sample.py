@@ -39,6 +39,8 @@ def features(run):
             "atoms": noise.get("point_masses"),
             "hidden": name not in structure["observed"],
             "logistic": node.get("logistic"),
+            "disturbances": node.get("disturbances"),
+            "stiff": node.get("integrator", {}).get("method") == "rosenbrock",
             "fence": node.get("input_clipping"),
         }
         found |= {f"{name} {feature}" for feature, present in has.items() if present}

@@ -44,6 +44,13 @@ class PhysicsStructure(NodeStructure):
     """Fitted to all rows. Each member runs with those that fit its own."""
 
 
+class _Solution(HeadPrediction):
+    @property
+    def point(self) -> Tensor:
+        """The equations' own value, even at a bound, from which a noisy reading's mean lies a little inside."""
+        return self.mode if self.head.bounded else super().point
+
+
 @stores("filter")
 class PhysicsNode(FilteredNode):
     kind = "physics"
@@ -154,7 +161,7 @@ class PhysicsNode(FilteredNode):
         return self.filter.predicted(belief, inputs, simulated)
 
     def _prediction(self, state: Tensor, inputs: Tensor, mean: Tensor, std: Tensor) -> HeadPrediction:
-        return self.head(torch.cat([torch.zeros_like(mean)] * 2, -1), mean, std, shifted=False)
+        return _Solution(self.head, mean[..., :0], mean, std, torch.zeros_like(mean), mean[..., :0])
 
 
 def _structure(setup: NodeSetup, candidate: Candidate) -> PhysicsStructure:

@@ -7,13 +7,13 @@ from typing import Literal
 import numpy as np
 
 from revive.model.constants import Constant
+from revive.model.physics.checks import check_finite
 from revive.model.physics.filter import Member
 from revive.model.physics.filtering import Run
 from revive.model.physics.identification import EQUATIONS, Identification, typical_miss
 from revive.model.physics.intervals import estimates
 from revive.model.physics.records import Records
 from revive.model.physics.residual import without_drift
-from revive.model.physics.start import check_finite
 from revive.model.physics.system import System
 
 Criterion = Literal["prediction", "prediction with disturbances", "simulation"]

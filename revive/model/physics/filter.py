@@ -30,9 +30,9 @@ class ExtendedFilter(nn.Module):
         self.equations, self.integrator, self.order = equations, like.integrator, like.order
         for name in ARRAYS:
             shape = np.atleast_2d(getattr(like, name)).shape
-            self.register_buffer(name, torch.ones(members, 1, *shape, dtype=torch.float64))
-        self.first_mean = nn.Buffer(torch.zeros(members, 1, 1, like.order, dtype=torch.float64))
-        self.first_covariance = nn.Buffer(torch.zeros(members, 1, 1, like.order, like.order, dtype=torch.float64))
+            self.register_buffer(name, torch.ones(members, 1, *shape))
+        self.first_mean = nn.Buffer(torch.zeros(members, 1, 1, like.order))
+        self.first_covariance = nn.Buffer(torch.zeros(members, 1, 1, like.order, like.order))
         self.read = constant([*range(like.order), *range(len(like.sensor))])  # the state behind each entry of a belief
         # Counted here and raised between steps, because a step may not wait for the host.
         self.faults = constant(torch.zeros((), dtype=torch.long))
@@ -43,24 +43,18 @@ class ExtendedFilter(nn.Module):
                 getattr(self, name)[place, 0] = torch.from_numpy(getattr(system, name))
             covariance = np.atleast_2d(np.cov(states.T, ddof=0))
             unread = np.append(system.process[: system.states], system.process[system.states :] / (1 - system.decay**2))
-            self.first_mean[place] = torch.from_numpy(states.mean(0))
-            self.first_covariance[place] = torch.from_numpy(
-                covariance + np.diag(_UNSEEN * covariance.diagonal() + unread)
-            )
+            covariance += np.diag(_UNSEEN * covariance.diagonal() + unread)
+            self.first_mean[place], self.first_covariance[place] = map(torch.from_numpy, (states.mean(0), covariance))
 
     def prior(self, batch: int) -> Belief:
         """What the logs say of a state about which nothing else is known."""
-        return Belief(
-            *(part.expand(-1, -1, batch, -1) for part in self._with_readings(self.first_mean, self.first_covariance))
-        )
+        belief = self._with_readings(self.first_mean.double(), self.first_covariance.double())
+        return Belief(*(part.expand(-1, -1, batch, -1) for part in belief))
 
     def predicted(self, belief: Belief, inputs: Tensor, simulated: bool) -> Belief:
         """Where the equations give NaN the state is held. That is a fault only in a `simulated` step."""
-        order, size, system = (
-            self.order,
-            len(self.read),
-            System(self.integrator, *(getattr(self, name) for name in ARRAYS)),
-        )
+        order, size = self.order, len(self.read)
+        system = System(self.integrator, *(getattr(self, name).double() for name in ARRAYS))
         state, inputs = belief.mean[..., :order], inputs.double()
         differentiable = torch.is_grad_enabled() and (state.requires_grad or inputs.requires_grad)
         mean, slopes = self.equations.linearised(system, state.detach(), inputs.detach(), differentiable)
@@ -75,7 +69,7 @@ class ExtendedFilter(nn.Module):
         return self._with_readings(mean, slopes.mT @ before @ slopes + _diagonal(system.process))
 
     def _with_readings(self, mean: Tensor, covariance: Tensor) -> Belief:
-        noise = _diagonal(nn.functional.pad(self.get_buffer("sensor"), (self.order, 0)))
+        noise = _diagonal(nn.functional.pad(self.get_buffer("sensor").double(), (self.order, 0)))
         joint = covariance.index_select(-1, self.read).index_select(-2, self.read) + noise
         return Belief(mean.index_select(-1, self.read), joint.flatten(-2))
 

@@ -41,7 +41,7 @@ class Identification:
         return self._fitted(runs[0].on(records), EQUATIONS)
 
     def with_disturbances(self, run: Run) -> Run | None:
-        """None unless they pay for two parameters by the Bayesian information criterion (Schwarz 1978)."""
+        """None unless they pay for two parameters by the Bayesian information criterion."""
         system, tries = run.system, []
         for rows in _DISTURBANCE_ROWS:
             process = np.append(system.process / 2, (typical_miss(run) / (2 * rows)) ** 2)

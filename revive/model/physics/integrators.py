@@ -48,7 +48,7 @@ class Integrator(Section):
 
 
 def _runge_kutta(flow: Flow, state: Tensor, seconds: float) -> Tensor:
-    """The classical method of fourth order (Kutta 1901)."""
+    """The classical method of fourth order."""
     slopes = [flow.rates(state)]
     for share in (0.5, 0.5, 1.0):
         slopes.append(flow.rates(flow.bounded(state + share * seconds * slopes[-1])))

@@ -19,7 +19,7 @@ _QUANTILE = 0.975
 _BLOCKS, _BLOCK_MEMORIES = (6, 24), 5  # a block is this many times as long as the errors persist
 _NARROW = 0.1  # of a value; up to this half-width the likelihood is as good as normal
 _FACTOR, _FAR = 4.0, 30.0  # a profile moves by this factor at most, and is flat if it has not risen this far out
-_POINTS, _ITERATIONS, _CLOSE = 10, 6, 0.1
+_POINTS, _ITERATIONS, _CLOSE = 10, (4, 20), 0.1
 _WORK, _OVERHEAD_ROWS = 3e7, 3000  # for all profiles: some minutes
 _TANGLED, _RELATED = 3.0, 0.3  # how many times the others widen a constant's interval, and a correlation
 
@@ -119,7 +119,7 @@ class _Profile:
                 wanted = np.clip(wanted, max(-reach, coordinates.low[place]), min(reach, coordinates.high[place]))
                 if abs(inner[0]) > size / _FAR and wanted / inner[0] < 1 / _FACTOR:
                     wanted = inner[0] / _FACTOR
-            tried, root = self._at(run, wanted)
+            tried, root = self._at(run, wanted, level)
             if abs(root / level - 1) < _CLOSE:
                 return value + (wanted - value) * level / root
             if root > level:
@@ -136,13 +136,21 @@ class _Profile:
                 wanted = value + (inner[0] - value) * 1.05 * level / max(root, 1e-3)
         return outer[0] if outer else bound
 
-    def _at(self, run: Run, value: float) -> tuple[Run, float]:
+    def _at(self, run: Run, value: float, level: float) -> tuple[Run, float]:
+        """The best fit with this value, and the root of its rise in deviance."""
         coordinates, place, local = self._local.coordinates, self._place, self._local
-        constants = np.where(np.arange(len(coordinates.knee)) == place, value, run.system.constants)
-        distance = (coordinates.of_constants(constants) - coordinates.of_constants(run.system.constants))[place]
-        followed = coordinates.moved(run.system, distance * self._following).constants
-        followed[place] = value
+        now = run.system.constants
+        distance = np.arcsinh(value / coordinates.knee[place]) - coordinates.of_constants(now)[place]
+        # A ridge is straight in the constants if they add up, and in their logarithms if they multiply.
+        slopes = self._following[: len(now)] * np.hypot(local.run.system.constants, coordinates.knee)
+        added = (now + (value - now[place]) * slopes / slopes[place]).clip(coordinates.low, coordinates.high)
+        guesses = coordinates.moved(run.system, distance * self._following).constants, added, now
         with np.errstate(all="ignore"):
-            start = min((run.changed(constants=each) for each in (followed, constants)), key=deviance)
-            best = improved(start, self._held, self._parts, _ITERATIONS)[0]
-            return best, float(np.sqrt(max(deviance(best, local.weights) - deviance(local.run, local.weights), 0.0)))
+            starts = (run.changed(constants=np.where(np.arange(len(now)) == place, value, each)) for each in guesses)
+            best = min(starts, key=deviance)
+            for iterations in _ITERATIONS:  # a fit that stops early would make the interval too narrow
+                best, converged = improved(best, self._held, self._parts, iterations)
+                root = float(np.sqrt(max(deviance(best, local.weights) - deviance(local.run, local.weights), 0.0)))
+                if converged or root < level:
+                    break
+        return best, root

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from revive.errors import ReviveError
 from revive.model.belief import LEAST_VARIANCE
+from revive.model.physics.checks import check_start
 from revive.model.physics.equations import Equations
 from revive.model.physics.filtering import first_guess, stepped
 from revive.model.physics.integrators import Integrator
@@ -37,9 +37,7 @@ def first_system(equations: Equations, records: Records) -> System:
         hidden=np.zeros((equations.features, 0)),
         output=np.zeros((1, len(equations.names))),
     )
-    check_finite(
-        equations, system, first_guess(system, records), records, "With every hidden state and parameter at its start"
-    )
+    check_start(equations, system, records)
     spread = system.spread.copy()
     for place, each in enumerate(physics.hidden, len(slots)):
         reach = _reach(equations, system, records, "centre", place) or spread[place]
@@ -68,25 +66,6 @@ def coordinates_of(equations: Equations, system: System, records: Records) -> Co
     return Coordinates(
         np.array(knees, float), start, low, high, np.array([not each.fixed for each in parameters], bool)
     )
-
-
-def check_finite(equations: Equations, system: System, states: np.ndarray, records: Records, when: str) -> None:
-    """Names the first rate that is NaN or infinite at these states, and the values at which it is."""
-    state, inputs = (torch.from_numpy(each)[None, None] for each in (states[:, : system.states], records.inputs))
-    tensors = system.map(torch.from_numpy)
-    flow = equations.flow(tensors, inputs, state[..., :0])
-    raw = flow.bounded((tensors.centre + tensors.spread * state).movedim(-1, 0))
-    rates = flow.rates(raw.clone())[:, 0, 0]
-    if not rates.isfinite().all():
-        row, place = (~rates.isfinite()).T.nonzero()[0].tolist()
-        values = ", ".join(
-            f"{name} = {value:.6g}" for name, value in zip(equations.names, raw[:, 0, 0, row], strict=True)
-        )
-        raise ReviveError(
-            f"{equations.function.where} gives {rates[place, row]} as the rate of {equations.names[place]!r}. {when}, "
-            f"it does so at row {records.rows[row] + 1:,} of the logs, where {values}. Guard its divisions, roots "
-            "and logarithms, or change a `start`, `min` or `max`."
-        )
 
 
 def _reach(equations: Equations, system: System, records: Records, field: str, place: int) -> float:

@@ -81,8 +81,6 @@ def _check_node(task: Task, name: str, place: Place) -> None:
     node, state = task.nodes[name], task.base(name)
     if state == name or state in task.stacks:
         raise place.error(f"equations give a state's next value, so they belong to a node `next_x`. {name!r} is none.")
-    if node.function or node.custom:
-        raise place.error(f"{name!r} has an expert function or a custom node too. Remove one of the two.")
     if node.kind == "sum":
         raise place.error(f"{name!r} is the sum of {state!r} and its change. Let it read the plant's inputs instead.")
     if state not in node.inputs:

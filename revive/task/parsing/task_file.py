@@ -172,6 +172,8 @@ def _nodes(
     for name, expert in metadata.expert_functions.items():
         (place / "expert_functions").choice(name, graph, "a node of the graph")
         nodes[name] = replace(nodes[name], kind="function", function=expert.node_function)
+    if twice := metadata.physics.keys() & {*metadata.expert_functions, *metadata.custom_nodes}:
+        raise (place / "physics").error(f"{min(twice)!r} has an expert function or a custom node too. Remove one.")
     for name, reference in metadata.custom_nodes.items():
         here = place / "custom_nodes" / (place / "custom_nodes").choice(name, graph, "a node of the graph")
         if nodes[name].kind == "function":
