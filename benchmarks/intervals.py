@@ -37,6 +37,7 @@ def measure(experiment: Experiment, run: Path, overrides: list[str]) -> results.
             for name, true in experiment.truth.items()
         },
         "model": describe(RunFolder(run).load(), "next_state"),
+        "warned": "miss something" in (run / "train.log").read_text(encoding="utf-8"),
         "minutes": minutes,
     }
 
@@ -50,7 +51,8 @@ def table(gathered: list[results.Result]) -> str:
             shares = [f"{share:.1%}" for share in (held, np.median(error), error.max(), np.median(high - low) / 2)]
             minutes = np.median([run["minutes"] for run in runs])
             lines.append(f"| {group}: {len(runs)} | {len(value)} | {' | '.join(shares)} | {minutes:.1f} |")
-    return "\n".join(lines)
+    warned = sum(result["warned"] for result in gathered)
+    return "\n".join([*lines, f"\nRuns that were told, wrongly, that their equations miss something: {warned}."])
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -40,7 +40,7 @@ def doubts(simulator: Simulator) -> Iterator[str]:
             key = "min" if found.value == declared.low else "max"
             yield f"{found.name} sits on its `{key}`, {found.value:g}. Check that bound, and the term that it is in."
         elif _is_open(declared, found) and not found.confounded_with:
-            yield f"The logs say little about {found.name}. They may lack the conditions in which it matters."
+            yield f"The logs say little about {found.name}. At the values that were fitted, it hardly matters in them."
 
 
 def _is_open(declared: Quantity, found: Constant) -> bool:

@@ -64,8 +64,8 @@ def _windows(simulator: Simulator, held_out: Split) -> Rows:
     steps, past = min(simulator.settings.selection.horizon, _MOST_STEPS), max(simulator.past, 1)
     cells = simulator.members * (past + steps) * sum(scale.width for scale in simulator.scaling.values())
     starts = held_out.evenly_spaced(int(np.clip(_MOST_CELLS // cells, 1, _MOST_WINDOWS)), steps, rollout=True)
-    rows = held_out.windows(starts, steps, past)
-    return held_out.windows(starts, int(rows.window.valid.sum(1).max()), past)
+    rows = held_out.windows(starts, steps, past, any_history=True)
+    return held_out.windows(starts, int(rows.window.valid.sum(1).max()), past, any_history=True)
 
 
 def _mean(cells: np.ndarray, logged: np.ndarray) -> np.ndarray:

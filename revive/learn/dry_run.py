@@ -1,9 +1,11 @@
 """Tries the settings and the user's code once, so that a mistake shows before training starts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
+import numpy as np
 import torch
 
+from revive.dataset import Split, Table, fit_scaling, with_counters
 from revive.errors import ReviveError
 from revive.learn.adversarial.generators import uses_ppo
 from revive.learn.adversarial.matcher_specs import MatcherSpec, matcher_specs
@@ -12,8 +14,9 @@ from revive.learn.groups import find_groups
 from revive.learn.hooks.calls import rule_reward
 from revive.learn.hooks.graph import member_graphs
 from revive.learn.one_step import OneStepLoss
-from revive.model import FunctionNode, Simulator, pick_sample
-from revive.task import ancestors
+from revive.logs.logs import Logs
+from revive.model import FunctionNode, NodeSetup, Simulator, kind_of, pick_sample
+from revive.task import Expert, Settings, Task, ancestors
 
 _USE_TORCH = "Write it with torch, and add `-> torch.Tensor` to its `def` line."
 
@@ -47,6 +50,15 @@ def dry_run(simulator: Simulator, context: Context) -> list[str]:
                 "likelihood ratio for it. It learns from the logs alone. To change that, set adversarial.generator=svg."
             )
     return warnings
+
+
+def try_equations(task: Task, logs: Logs, experts: Mapping[str, Expert]) -> None:
+    """Raises what `train` would before their fit."""
+    scaling = fit_scaling(task, with_counters(task, logs, logs.rows))
+    table = Table(task, logs, scaling)
+    for node in [node for node in task.nodes.values() if node.physics]:
+        setup = NodeSetup(task, node.name, scaling, Settings(), table.observed, experts[node.name])
+        kind_of(node).select_structure(setup, Split(table, np.ones((1, logs.rows), bool), "logged"), torch.Generator())
 
 
 def _beyond_ppo(simulator: Simulator, specs: Iterable[MatcherSpec]) -> list[str]:

@@ -52,9 +52,15 @@ def _write(path: Path, task: str, reward: str) -> Path | None:
 
 
 def check(task: File, data: Data) -> "Audit":
-    """Reads the logs as training would, and audits them."""
+    """Reads the logs as training would, tries any equations on them, and audits them."""
     from revive.logs.audit.audit import audit  # these two import torch, which `init` does without
     from revive.logs.reading import read_logs
 
     graph = read_task(Path(task))
-    return audit(graph, read_logs(graph, data, experts_only(graph), strict=False, masking=True))
+    experts = experts_only(graph)
+    logs = read_logs(graph, data, experts, strict=False, masking=True)
+    if any(node.physics for node in graph.nodes.values()):
+        from revive.learn.dry_run import try_equations
+
+        try_equations(graph, logs, experts)
+    return audit(graph, logs)

@@ -163,7 +163,10 @@ def _checked(
         session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
         runs = [_run(session, {name: cells[:, :count] for name, cells in inputs.items()}) for count in (None, 1)]
     except Exception as error:  # ONNX Runtime's errors share no narrower class
-        raise ReviveError(f"ONNX Runtime cannot run the exported file, so it was not written: {error}") from error
+        fix = ". Replace that operator in your own code. Equations need it in float64." * (
+            "NOT_IMPLEMENTED" in str(error)
+        )
+        raise ReviveError(f"ONNX Runtime cannot run the exported file, so it was not written: {error}{fix}") from error
     for run in runs:
         for place, output in enumerate(session.get_outputs()[: len(expected[0])]):
             got = np.stack([step[place] for step in run])

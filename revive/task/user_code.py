@@ -110,6 +110,8 @@ class Rates(Expert):
             return (
                 "It is given many rows at once. In place of `if`, `max` and `math`, use torch.where, clamp and so on."
             )
+        if "single memory location" in str(error):
+            return "It must not change its arguments. Write `a = a + b` in place of `a += b`."
         return UserFunction._hint(self, error)
 
 

@@ -45,14 +45,26 @@ def test_parameters_and_hidden_states_of_very_different_sizes_that_start_at_zero
     assert_found(plant.train(tmp_path, logs), truth, 0.01)
 
 
-def test_a_parameter_may_have_another_sign_than_its_start(tmp_path):
-    assert_found(LAG.changed(keys={"gain": {"start": -5}}).train(tmp_path), LAG.truth, 0.01)
+@pytest.mark.parametrize("keys", [{"gain": {"start": -0.2}}, {"time": {"start": 5 / 3600}}, {"time": {"start": 5000}}])
+def test_a_start_with_the_wrong_sign_or_in_the_wrong_unit(tmp_path, keys):
+    assert_found(LAG.changed(keys=keys).train(tmp_path), LAG.truth, 0.01)
+
+
+def test_a_hidden_state_that_begins_far_from_its_mean(tmp_path):
+    """A cell that runs down, and whose voltage falls off a cliff at the end."""
+    volts = 'x["charge"] + (6 * x["charge"]).tanh() - p["resistance"] * x["u"]'
+    body = f'{{"y": 2 * ({volts} - x["y"]), "charge": -(x["u"] + 1) / p["capacity"]}}'
+    cell = Known(body, {"capacity": 450.0, "resistance": 0.1}, measured={"y": 2.0}, hidden={"charge": 1.0})
+    run = cell.changed(hidden={"charge": 0.3}).train(tmp_path, cell.logs(sensor=0.002))
+    assert_found(run, cell.truth, 0.005)
+    assert "miss something" not in told(run)
 
 
 def test_logs_without_noise(tmp_path):
     found = revive.load(SPRING.changed(residual=True).train(tmp_path, SPRING.logs(sensor=0))).parameters
     assert {name: each["value"] for name, each in found.items()} == pytest.approx(SPRING.truth, rel=1e-4)
     assert structure(tmp_path / "run")["units"] == 0
+    assert "WARNING" not in told(tmp_path / "run")
 
 
 @pytest.mark.parametrize(("name", "share"), [("x", 0.7), ("u", 0.2)])
@@ -149,11 +161,14 @@ def test_the_residual_learns_a_missing_term_and_leaves_the_constants_alone(tmp_p
     plain, helped = (revive.evaluate(run, true.logs(seed=1), horizon=20)["free_run"]["columns"]["y"] for run in runs)
     assert helped["best"]["rmse"] < 0.2 * plain["best"]["rmse"]
     assert [structure(run)["units"] > 0 for run in runs] == [False, True]
+    assert all("The equations of 'next_x' miss something" in told(run) for run in runs)
     assert revive.load(runs[0]).parameters == revive.load(runs[1]).parameters
 
 
-def test_right_equations_get_no_residual(tmp_path):
-    assert structure(LAG.changed(residual=True).train(tmp_path))["units"] == 0
+def test_right_equations_get_no_residual_and_no_warning(tmp_path):
+    run = LAG.changed(residual=True).train(tmp_path)
+    assert structure(run)["units"] == 0
+    assert "WARNING" not in told(run)
 
 
 def test_an_interval_is_that_of_linear_regression(tmp_path):

@@ -71,6 +71,10 @@ FUNCTIONS = {
         '{"y": x["speed"]',
         '{"y": np.array(x["u"].tolist())',
     ),
+    "changes its arguments.*in place of": ('{"y": x["speed"]', '{"y": x["speed"].add_(1)'),
+    "changes its arguments.*Write": ('(x["u"] -', '(x["u"].mul_(2) -'),
+    "no random numbers": ('{"y": x["speed"]', '{"y": torch.randn_like(x["speed"])'),
+    "must not change its arguments": ('p["mass"]', 'p["mass"].mul_(2)'),
     "element by element": ('{"y": x["speed"]', '{"y": x["speed"] - x["speed"].mean()'),
 }
 
@@ -93,6 +97,13 @@ def test_in_the_task_file(tmp_path, message):
 @pytest.mark.parametrize("message", FUNCTIONS)
 def test_in_the_function(tmp_path, message):
     assert_refused(SPRING.changed(body=SPRING.body.replace(*FUNCTIONS[message])).write(tmp_path), message)
+
+
+def test_check_tries_the_function_too(tmp_path, command):
+    np.savez(tmp_path / "logs.npz", **LOGS)
+    for plant, status in ((SPRING, 0), (SPRING.changed(body=SPRING.body.replace("mass", "mas")), 1)):
+        found, printed = command(["check", str(plant.write(tmp_path)), "--data", str(tmp_path / "logs.npz")])
+        assert (bool(found), "Did you mean 'mass'" in printed) == (bool(status), bool(status))
 
 
 def test_too_few_readings(tmp_path):

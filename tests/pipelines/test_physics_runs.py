@@ -47,6 +47,10 @@ def test_train_prints_each_constant_with_its_unit_and_interval(trained):
     assert [value, low, high] == pytest.approx([found[key] for key in ("value", "low", "high")], abs=(high - low) / 20)
 
 
+def test_the_closing_error_is_of_runs_that_know_their_hidden_state(trained):
+    assert float(re.search(r"│ y +│ +(\S+) │ +\S+ │\n└", trained.printed)[1]) < 0.015
+
+
 def test_the_report_gives_them_too_and_their_units_stay_text(trained, run, command):
     assert command(["report", str(run), "--data", str(trained.new), "--windows", "8"])[0] == 0
     page = (run / "report.html").read_text(encoding="utf-8")

@@ -29,6 +29,7 @@ from revive.task import Node
 
 _UNITS = 4, 8, 16
 _CELLS_PER_WEIGHT = 10
+_MISFIT = 0.05
 _BETTER = 0.02  # off the log error, for more units to be tried
 
 
@@ -36,6 +37,8 @@ class PhysicsStructure(NodeStructure):
     integrator: Integrator
     converged: bool = True
     """Whether halving its sub-steps changes nothing."""
+    misfit: float = 0.0
+    """The share of the equations' one-step errors that could be predicted."""
     criterion: Criterion = "prediction"
     disturbances: bool = False
     units: int = 0
@@ -115,7 +118,8 @@ class PhysicsNode(FilteredNode):
             bar = min([bar, *scores.values()])
         winner = preferred()
         constants, converged = candidates.constants(entered[winner]), checked_integrator(entered[winner].run)[1] <= 2
-        contest.amend(winner, winner.model_copy(update={"constants": tuple(constants), "converged": converged}))
+        found = {"constants": tuple(constants), "converged": converged, "misfit": candidates.misfit()}
+        contest.amend(winner, winner.model_copy(update=found))
 
     def raise_faults(self) -> None:
         if faults := int(self.filter.faults):
@@ -140,6 +144,12 @@ class PhysicsNode(FilteredNode):
         sentences = [
             f"The effect “{text}” is only checked, since the equations decide {self.name!r}." for text in effects
         ]
+        if self.structure.misfit > _MISFIT:
+            sentences.append(
+                f"The equations of {self.name!r} miss something: {self.structure.misfit:.0%} of their one-step errors "
+                "can be predicted from the logs. So the constants are a best compromise, and the truth may lie outside "
+                "their intervals. Check the terms, the bounds, the starts, and that each rate is a change a second."
+            )
         if not self.structure.converged:
             sentences.append(
                 f"Halving the sub-steps of {self.name!r} still changes its result, and more of them do not help. "

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from revive.model.constants import Constant
-from revive.model.physics.checks import check_finite
+from revive.model.physics.checks import check_finite, predictable_share
 from revive.model.physics.filter import Member
 from revive.model.physics.filtering import Run
 from revive.model.physics.identification import EQUATIONS, Identification, typical_miss
@@ -93,6 +93,10 @@ class Candidates:
             own.holding(other)
             for own, other in zip(found, estimates(self._coloured, coordinates, EQUATIONS), strict=True)
         ]
+
+    def misfit(self) -> float:
+        """The share of the equations' one-step errors that could be predicted, beyond any disturbances."""
+        return predictable_share(self._coloured or self._white)
 
     def _of_member(self, allowed: np.ndarray) -> Records:
         own = self._records.only(allowed[self._records.rows])

@@ -144,7 +144,7 @@ class Equations(nn.Module):
                 shape = f"a tensor of the shape {list(rate.shape)}" if isinstance(rate, Tensor) else type(rate).__name__
                 raise ReviveError(
                     f"{where}: the rate of {key!r} must be a tensor of the shape of its arguments, {list(like.shape)}, "
-                    f"but is {shape}. Compute it with torch, element by element."
+                    f"but is {shape}. Compute it with torch, element by element: for a limit, use clamp and not max."
                 )
             found[self._state_places[key]] = (
                 rate if rate.dim() and rate.dtype == like.dtype else rate.to(like).expand_as(like)

@@ -48,7 +48,8 @@ class Run:
 
     @classmethod
     def of(cls, equations: Equations, records: Records, system: System, guess: np.ndarray, sweeps: int) -> "Run":
-        """`guess` has a state for each row."""
+        """`guess` has a state for each row. At a stretch's first row it is also the centre of the prior."""
+        guess = np.where(records.first[:, None] & (np.arange(system.order) >= system.states), 0.0, guess)
         linear = linearise(equations, records, system, guess)
         while True:
             trace, sweeps = filtered(equations, records, system, linear), sweeps - 1
@@ -73,6 +74,19 @@ class Run:
 
     def changed(self, **fields: object) -> "Run":
         return self.again(replace(self.system, **fields))  # type: ignore[arg-type]
+
+    def recentred(self, share: float) -> "Run":
+        """With the hidden states' priors moved by this share towards what their whole stretch says of them.
+
+        The filter is exact only near its estimate, so a prior far from a stretch's start would bias the constants.
+        """
+        from revive.model.physics.kernels import first_slopes
+
+        trace, first, hidden = self.trace, self.records.first, slice(len(self.system.sensor), self.system.states)
+        slopes = first_slopes(first, self.linear.slopes, trace.gains, trace.errors / trace.variances)
+        guess = trace.starts.copy()
+        guess[first, hidden] += share * np.nan_to_num(_PRIOR_VARIANCE * slopes[first, hidden]).clip(-3, 3)
+        return self.of(self.equations, self.records, self.system, guess, sweeps=50)
 
     def on(self, records: Records) -> "Run":
         places = np.searchsorted(self.records.rows, records.rows).clip(max=len(self.records.rows) - 1)

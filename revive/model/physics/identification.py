@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from revive.model.physics.equations import Equations
-from revive.model.physics.filtering import Run
+from revive.model.physics.filtering import Run, first_guess
 from revive.model.physics.integrators import Integrator
 from revive.model.physics.likelihood import NETWORK, NOISE, Coordinates, Part, deviance, improved
 from revive.model.physics.records import Records
@@ -22,6 +22,8 @@ _ROUNDS = 8
 _ROUGH = 30.0  # times the integration error that is allowed in the end
 _DISTURBANCE_ROWS = 3.0, 50.0  # the time constants from which disturbances start
 _FADING = 1e-2, 1e-4  # of the process noise, on the way to a simulation
+_NOTHING, _CLEARLY = 2.0, 10.0  # differences in deviance
+_SCAN, _SCAN_ROWS = 10.0 ** np.arange(-4, 5), 500
 _DRAWS, _HEAT, _NETWORK_ITERATIONS = 3, 15, 50
 
 
@@ -38,7 +40,10 @@ class Identification:
         runs = [Run.cold(self.equations, few, each) for each in (system, *others)]
         while len(runs) > 1:
             runs = sorted((self._fitted(each, EQUATIONS, 1, _ROUGH) for each in runs), key=deviance)[: len(runs) // 2]
-        return self._fitted(runs[0].on(records), EQUATIONS)
+        rescued = self._fitted(Run.cold(self.equations, few, self._scanned(system, few)), EQUATIONS, 3, _ROUGH)
+        # By a margin, since a hidden state's mirror image fits as well, with signs that the user did not mean.
+        best = rescued if deviance(rescued) < deviance(runs[0]) - _CLEARLY else runs[0]
+        return self._fitted(best.on(records), EQUATIONS)
 
     def with_disturbances(self, run: Run) -> Run | None:
         """None unless they pay for two parameters by the Bayesian information criterion."""
@@ -85,16 +90,36 @@ class Identification:
         constants = (system.constants * factors).clip(coordinates.low, coordinates.high)
         return with_first_integrator(self.equations, replace(system, constants=constants), records)
 
+    def _scanned(self, system: System, records: Records) -> System:
+        """Each constant in turn at its best sign and power of ten, for a start that is in the wrong unit."""
+        coordinates, few = self.coordinates, records.at_most(_SCAN_ROWS, _RACE_PIECES)
+        stiff = replace(system, integrator=Integrator(method="rosenbrock", substeps=1))
+
+        def error(constants: np.ndarray) -> float:
+            tried = replace(stiff, constants=constants)
+            with np.errstate(all="ignore"):
+                run = Run.of(self.equations, few, tried, first_guess(tried, few), sweeps=3)
+                logs = np.log(np.square(run.trace.errors).sum(0) + 1e-20).sum() + run.linear.broken.sum()
+            return float(np.nan_to_num(logs, nan=np.inf))
+
+        best = system.constants
+        for place in np.flatnonzero(coordinates.fitted & (best != 0)):
+            values = best[place] * np.append(_SCAN, -_SCAN)
+            values = values[(coordinates.low[place] <= values) & (values <= coordinates.high[place])]
+            best = min((best, *(np.where(np.arange(len(best)) == place, each, best) for each in values)), key=error)
+        return with_first_integrator(self.equations, replace(system, constants=best), records)
+
     def _fitted(self, run: Run, parts: Collection[Part], rounds: int = _ROUNDS, slack: float = 1.0) -> Run:
         for _ in range(rounds):
             run, converged = improved(run, self.coordinates, parts, _ROUND)
             if not np.isfinite(deviance(run)):
                 break
             before, run = run.system, _rescaled(run)
-            run = run.changed(integrator=checked_integrator(run, slack)[0])
+            scaled = run.changed(integrator=checked_integrator(run, slack)[0])
+            run = _recentred(scaled)
             alike = np.abs(np.log(run.system.spread / before.spread)).max() < 0.5
             finer = run.system.integrator.cost(before.states) > before.integrator.cost(before.states)
-            if converged and alike and not finer:
+            if converged and alike and not finer and deviance(scaled) < deviance(run) + _NOTHING:
                 break
         return run
 
@@ -116,6 +141,12 @@ def _with_process(run: Run, process: np.ndarray) -> Run:
     for _ in range(2):
         excess = (run.trace.errors**2 / run.trace.variances).sum(0) / run.known.sum(0).clip(1)
         run = run.changed(sensor=run.system.sensor * np.nan_to_num(excess).clip(1, 1e12))
+    return run
+
+
+def _recentred(run: Run) -> Run:
+    for share in (1.0, 0.3, 1.0) if run.equations.physics.hidden else ():
+        run = min(run, run.recentred(share), key=deviance)
     return run
 
 

@@ -1,4 +1,4 @@
-"""The two loops over time, for equations that have been linearised at every row. Import them only where used."""
+"""The loops over time, for equations that have been linearised at every row. Import them only where used."""
 
 import numpy as np
 from numba import njit
@@ -13,7 +13,10 @@ def kalman(
     noise: tuple[np.ndarray, np.ndarray, np.ndarray],
     limits: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's first state, and its innovations, their variances and their gains. A blank has 0, 1 and 0."""
+    """Each row's first state, and its innovations, their variances and their gains. A blank has 0, 1 and 0.
+
+    A stretch begins around its first point of linearisation, with the variances `prior`.
+    """
     (points, values, slopes), (first, before, doubt, after) = linear, records
     (process, sensor, prior), (low, high, wraps) = noise, limits
     (rows, order), columns = points.shape, after.shape[1]
@@ -24,7 +27,7 @@ def kalman(
     for t in range(rows):
         if first[t]:
             for i in range(order):
-                mean[i] = 0.0
+                mean[i] = points[t, i]
                 for j in range(order):
                     covariance[i, j] = prior[i] if i == j else 0.0
                 if i < columns and not np.isnan(before[t, i]):
@@ -85,6 +88,28 @@ def sensitivities(first: np.ndarray, slopes: np.ndarray, gains: np.ndarray, dire
             for i in range(order):
                 for place in range(size):
                     state[i, place] -= gains[t, column, i] * result[t, column, place]
+    return result
+
+
+@njit(error_model="numpy")
+def first_slopes(first: np.ndarray, slopes: np.ndarray, gains: np.ndarray, surprises: np.ndarray) -> np.ndarray:
+    """[N, order]. At each stretch's first row, the slope of its log-likelihood in its first state: a smoother's pass.
+
+    `surprises` are the innovations over their variances.
+    """
+    rows, columns, order = gains.shape
+    result, later = np.zeros((rows, order)), np.zeros(order)
+    for t in range(rows - 1, -1, -1):
+        for column in range(columns - 1, -1, -1):
+            total = surprises[t, column]
+            for i in range(order):
+                total -= gains[t, column, i] * later[i]
+            later[column] += total
+        for j in range(order):
+            for i in range(order):
+                result[t, j] += slopes[t, j, i] * later[i]
+        for j in range(order):
+            later[j] = 0.0 if first[t] else result[t, j]
     return result
 
 
