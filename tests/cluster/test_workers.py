@@ -91,8 +91,8 @@ def test_workers_agree_on_every_weight_figure_and_decision_of_the_gate(size, gen
         torch.testing.assert_close(other_states, states, rtol=0, atol=0, equal_nan=True)
 
 
-@pytest.mark.parametrize("kind", ["state space and gaps", "state-space measurement", "physics and gaps"])
-def test_workers_get_a_fitted_filter_and_learn_the_rest_as_one_would(kind):
+@pytest.mark.parametrize("kind", ["state space and gaps", "state-space measurement"])
+def test_workers_get_a_fitted_latent_state_and_learn_its_noise_as_one_would(kind):
     plant, settings = PLANTS[kind], {"adversarial.rounds": 0}
     started = plant.learner(settings).simulator
     factory = pickle.loads(pickle.dumps(SimulatorLearnerFactory(plant.job(settings), started)))

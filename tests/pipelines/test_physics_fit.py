@@ -145,6 +145,13 @@ def test_a_state_stops_at_its_declared_bound(tmp_path):
     assert revive.load(run).rollout({"x": [[1.0]]}, {"u": np.ones((1, 20, 1))})["next_x"].max() == pytest.approx(1.2)
 
 
+def test_whole_numbers_and_zero_reach_the_function_exactly(tmp_path):
+    body = '{"y": p["third"] * (x["u"] == 3) + p["running"] * x["u"].sign() - x["y"] / 5}'
+    plant = Known(body, {"third": 0.5, "running": 0.2})
+    logs = plant.logs(control=lambda _, blind: float(round(2.5 + 4 * blind)))
+    assert_found(plant.train(tmp_path, logs, **{"free_run.feedback": "no"}), plant.truth, 0.01)
+
+
 def test_equations_without_inputs_or_parameters(tmp_path):
     plant = Known('{"y": x["z"] / 3, "z": -x["y"] / 3}', {}, measured={"y": 1.0, "z": 0.0})
     task = plant.write(tmp_path, {"next_x": ["x"]})

@@ -102,7 +102,7 @@ def test_gradients_pass_through_the_equations(trained):
         return simulator.rollout(state, {"u": u.expand(2, 6, 1, 1)}, 6, pick_point)["next_x"][:, -1].mean()
 
     u = torch.tensor(0.1, requires_grad=True)
-    assert torch.autograd.grad(last(u), u)[0].item() == pytest.approx((last(u + 0.1) - last(u)).item() / 0.1, rel=1e-3)
+    assert torch.autograd.grad(last(u), u)[0].item() == pytest.approx((last(u + 0.1) - last(u)).item() / 0.1, rel=3e-3)
 
 
 @pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])

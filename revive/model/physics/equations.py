@@ -1,16 +1,14 @@
 """The user's rates as one step of a system, and its derivatives. Tensors are float64 [M, copies, B, W]."""
 
 import math
-from collections import Counter
-from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 
-from revive.dataset import TensorScale, Values, constant
-from revive.errors import ReviveError, suggest
+from revive.dataset import Slot, TensorScale, constant
 from revive.model.nodes.base import NodeSetup
 from revive.model.nodes.filtered import driving_inputs
+from revive.model.physics.calls import NamedRates
 from revive.model.physics.integrators import Flow
 from revive.model.physics.system import System
 
@@ -23,26 +21,15 @@ class Equations(nn.Module):
         super().__init__()
         task, physics = setup.task, setup.node.physics
         assert physics
-        assert setup.expert
         assert task.period
-        self.physics, self.function, self.period = physics, setup.expert, task.period
-        self.reading, self.scale = task.base(setup.name), setup.scaling[setup.name]
+        self.physics, self.function, self.period = physics, NamedRates(setup, physics), task.period
+        self.reading, self.scale, self.names = task.base(setup.name), setup.scaling[setup.name], self.function.states
         self.driving = driving_inputs(setup)
         self.widths = [setup.scaling[name].width for name in self.driving]
         self.input_scales = nn.ModuleList(TensorScale(setup.scaling[name]) for name in self.driving)
+        slots = [slot for name in self.driving for slot in setup.scaling[name].raw_slots]
+        self.grains = constant([_grain(slot) for slot in slots], torch.float64)
         columns = [slot.column for slot in self.scale.slots]
-        self.names = [*(column.name for column in columns), *(each.name for each in physics.hidden)]
-        """Of the states."""
-        named = [(self.reading, column) for column in columns]
-        inputs = [(name, column) for name in self.driving for column in task.columns[name]]
-        spellings = [
-            dict.fromkeys(prefix + each for prefix in ("", f"{name}.") for each in (column.name, column.short))
-            for name, column in (*named, *inputs)
-        ]
-        spellings[len(columns) : len(columns)] = [{each.name: None} for each in physics.hidden]
-        uses = Counter(key for keys in spellings for key in keys)
-        self._places = {key: place for place, keys in enumerate(spellings) for key in keys if uses[key] == 1}
-        self._state_places = {key: place for place, keys in enumerate(spellings[: len(self.names)]) for key in keys}
         ranges = [(None, None) if column.wraps else (column.low, column.high) for column in columns]
         ranges += [(each.low, each.high) for each in physics.hidden]
         self.low = constant([-math.inf if low is None else low for low, _ in ranges], torch.float64)
@@ -66,9 +53,8 @@ class Equations(nn.Module):
         wrapped = torch.where(self.wraps, own - 2 * ((own + 1) / 2).floor(), own) if self.scale.wrapping else own
         before = (system.centre + system.spread * wrapped).movedim(-1, 0).contiguous()
         flow = self.flow(system, inputs, disturbance)
-        after = (
-            own + (system.integrator(flow, flow.bounded(before), self.period) - before).movedim(0, -1) / system.spread
-        )
+        change = system.integrator(flow, flow.bounded(before), self.period) - before
+        after = own + change.movedim(0, -1) / system.spread
         if system.units:
             after = after + self.activations(system, self.seen(own, inputs)) @ system.output
         return torch.cat([after, system.decay * disturbance], -1).clamp(*self.bounds(system))
@@ -83,10 +69,8 @@ class Equations(nn.Module):
         chosen = torch.eye(count + 1, dtype=state.dtype, device=state.device)[:, None, 1:]
         state = state + chosen[..., :order] * nudges
         if of_inputs:
-            inputs, nudges = (
-                inputs + chosen[..., order:] * NUDGE,
-                torch.cat([nudges, torch.full_like(inputs, NUDGE)], -1),
-            )
+            nudges = torch.cat([nudges, torch.full_like(inputs, NUDGE)], -1)
+            inputs = inputs + chosen[..., order:] * NUDGE
         after = self.step(system, state, inputs.expand(-1, count + 1, -1, -1))
         slopes = (after[:, 1:] - after[:, :1]) / nudges.transpose(1, 3)
         return after[:, :1], torch.where(slopes.isnan(), 0.0, slopes)
@@ -105,22 +89,25 @@ class Equations(nn.Module):
     def flow(self, system: System, inputs: Tensor, disturbance: Tensor) -> Flow:
         """In plant units, with the states on the first axis."""
         parts = zip(self.input_scales, inputs.split(self.widths, -1) if self.driving else (), strict=True)
-        raw = [cell.contiguous() for scale, part in parts for cell in scale.decode(part).unbind(-1)]  # type: ignore[operator]
+        decoded = torch.cat([inputs[..., :0], *(scale.decode(part) for scale, part in parts)], -1)  # type: ignore[operator]
+        raw = (
+            ((decoded / self.grains).round() * self.grains).movedim(-1, 0).contiguous().unbind(0)
+            if self.driving
+            else ()
+        )
         pushed = (disturbance * (system.spread / self.period)).unbind(-1) if disturbance.shape[-1] else None
         low, high = (end.view(-1, 1, 1, 1) for end in (self.low, self.high))
         nudge = NUDGE * system.spread.expand(*inputs.shape[:-1], -1).movedim(-1, 0)
-        given: dict[int, tuple[list[Tensor], Values]] = {}
+        given: dict[int, list[list[Tensor]]] = {}
 
         def rates(state: Tensor) -> Tensor:
             cells = state.unbind(0)
             if state.dim() not in given:  # all that the function gets has one shape
-                constants = zip(self.physics.parameters, system.constants.unbind(-1), strict=True)
-                named = {each.name: value.expand_as(cells[0]) for each, value in constants}
-                given[state.dim()] = [each.expand_as(cells[0]) for each in raw], named
-            driving, parameters = given[state.dim()]
-            known = [*cells, *driving]
-            answer = self.function({key: known[place] for key, place in self._places.items()}, dict(parameters))
-            found = self._in_order(answer, cells[0])
+                given[state.dim()] = [
+                    [each.expand_as(cells[0]) for each in part] for part in (raw, system.constants.unbind(-1))
+                ]
+            driving, constants = given[state.dim()]
+            found = self.function([*cells, *driving], constants)
             return torch.stack([rate + push for rate, push in zip(found, pushed, strict=True)] if pushed else found)
 
         return Flow(
@@ -129,26 +116,7 @@ class Equations(nn.Module):
             lambda state: torch.where(state + nudge > high, -nudge, nudge),
         )
 
-    def _in_order(self, answer: object, like: Tensor) -> list[Tensor]:
-        where, found = self.function.where, {}
-        if not isinstance(answer, Mapping):
-            raise ReviveError(f"{where} must return a dict with the rate of each of: {', '.join(self.names)}.")
-        for key, rate in answer.items():
-            if key not in self._state_places:
-                what = f"no hidden state and no column of {self.reading!r}"
-                raise ReviveError(f"{where} gives a rate for {key!r}, which is {what}. {suggest(key, self.names)}")
-            if self._state_places[key] in found:
-                raise ReviveError(f"{where} gives two rates for {self.names[self._state_places[key]]!r}.")
-            rate = torch.full_like(like, rate) if isinstance(rate, int | float) else rate
-            if not isinstance(rate, Tensor) or (rate.dim() and rate.shape != like.shape):
-                shape = f"a tensor of the shape {list(rate.shape)}" if isinstance(rate, Tensor) else type(rate).__name__
-                raise ReviveError(
-                    f"{where}: the rate of {key!r} must be a tensor of the shape of its arguments, {list(like.shape)}, "
-                    f"but is {shape}. Compute it with torch, element by element: for a limit, use clamp and not max."
-                )
-            found[self._state_places[key]] = (
-                rate if rate.dim() and rate.dtype == like.dtype else rate.to(like).expand_as(like)
-            )
-        if missing := [name for place, name in enumerate(self.names) if place not in found]:
-            raise ReviveError(f"{where} gives no rate for {missing[0]!r}. Add it, as 0 if that does not change.")
-        return [found[place] for place in range(len(self.names))]
+
+def _grain(slot: Slot) -> float:
+    """Inputs are rounded to this power of two. It undoes the rounding of their scaling, so that `gear == 3` holds."""
+    return 2.0 ** (-80 if slot.column.kind == "category" else math.ceil(math.log2(slot.half_range)) - 23)

@@ -11,7 +11,7 @@ from revive.model.physics.integrators import Integrator
 from revive.model.physics.likelihood import NETWORK, NOISE, Coordinates, Part, deviance, improved
 from revive.model.physics.records import Records
 from revive.model.physics.start import OFF_BY, with_first_integrator
-from revive.model.physics.substeps import choose_integrator
+from revive.model.physics.substeps import ROUGH, choose_integrator
 from revive.model.physics.system import System
 
 EQUATIONS: tuple[Part, ...] = ("constants", *NOISE)
@@ -19,7 +19,6 @@ _STARTS = 8
 _RACE_ROWS, _RACE_PIECES = 3000, 5
 _ROUND = 12  # iterations, after which the hidden states are scaled anew and the integrator is chosen anew
 _ROUNDS = 8
-_ROUGH = 30.0  # times the integration error that is allowed in the end
 _DISTURBANCE_ROWS = 3.0, 50.0  # the time constants from which disturbances start
 _FADING = 1e-2, 1e-4  # of the process noise, on the way to a simulation
 _NOTHING, _CLEARLY = 2.0, 10.0  # differences in deviance
@@ -39,8 +38,8 @@ class Identification:
         others = [self._scattered(system, few) for _ in range(_STARTS - 1) if self.coordinates.fitted.any()]
         runs = [Run.cold(self.equations, few, each) for each in (system, *others)]
         while len(runs) > 1:
-            runs = sorted((self._fitted(each, EQUATIONS, 1, _ROUGH) for each in runs), key=deviance)[: len(runs) // 2]
-        rescued = self._fitted(Run.cold(self.equations, few, self._scanned(system, few)), EQUATIONS, 3, _ROUGH)
+            runs = sorted((self._fitted(each, EQUATIONS, 1, ROUGH) for each in runs), key=deviance)[: len(runs) // 2]
+        rescued = self._fitted(Run.cold(self.equations, few, self._scanned(system, few)), EQUATIONS, 3, ROUGH)
         # By a margin, since a hidden state's mirror image fits as well, with signs that the user did not mean.
         best = rescued if deviance(rescued) < deviance(runs[0]) - _CLEARLY else runs[0]
         return self._fitted(best.on(records), EQUATIONS)
@@ -60,7 +59,7 @@ class Identification:
         """The process noise fades in stages, so that each starts near its answer."""
         process = run.system.process
         for share in _FADING:
-            run = self._fitted(_with_process(run, share * process), ("constants", "sensor"), 1, _ROUGH)
+            run = self._fitted(_with_process(run, share * process), ("constants", "sensor"), 1, ROUGH)
         return self._fitted(_with_process(run, 0 * process), EQUATIONS)
 
     def with_noise(self, run: Run, like: System) -> Run:

@@ -63,10 +63,9 @@ def estimates(run: Run, coordinates: Coordinates, parts: Collection[Part]) -> li
 
 def _inverse(hessian: np.ndarray) -> np.ndarray:
     """Noise that the logs say nothing on gets a wide prior."""
-    size = np.sqrt(hessian.diagonal() + 1e-4)
-    return np.linalg.inv(
-        (hessian + 1e-4 * np.eye(len(size))) / np.outer(size, size) + 1e-13 * np.eye(len(size))
-    ) / np.outer(size, size)
+    identity, size = np.eye(len(hessian)), np.sqrt(hessian.diagonal() + 1e-4)
+    sizes = np.outer(size, size)
+    return np.linalg.inv((hessian + 1e-4 * identity) / sizes + 1e-13 * identity) / sizes
 
 
 def _jackknife_widths(local: Linearisation) -> np.ndarray:
@@ -74,9 +73,8 @@ def _jackknife_widths(local: Linearisation) -> np.ndarray:
     rows = len(local.residuals)
     blocks = int(np.clip(rows * local.weights.min() / _BLOCK_MEMORIES, *_BLOCKS))
     mean, steps = np.einsum("ncp,nc->p", local.jacobian, local.residuals) / blocks, []
-    for jacobian, residuals in zip(
-        *(np.array_split(each, blocks) for each in (local.jacobian, local.residuals)), strict=True
-    ):
+    for block in np.array_split(np.arange(rows), blocks):
+        jacobian, residuals = local.jacobian[block], local.residuals[block]
         flat = jacobian.reshape(-1, len(mean))
         steps.append(_inverse(local.hessian - flat.T @ flat) @ (residuals.ravel() @ flat - mean))
     return t.ppf(_QUANTILE, blocks - 1) * np.sqrt((blocks - 1) * np.var(steps, 0))
@@ -129,9 +127,8 @@ class _Profile:
             else:
                 inner, run = (wanted, root), tried
             if outer:
-                wanted = inner[0] + (outer[0] - inner[0]) * np.clip(
-                    (level - inner[1]) / (outer[1] - inner[1]), 0.2, 0.9
-                )
+                share = np.clip((level - inner[1]) / (outer[1] - inner[1]), 0.2, 0.9)
+                wanted = inner[0] + share * (outer[0] - inner[0])
             else:
                 wanted = value + (inner[0] - value) * 1.05 * level / max(root, 1e-3)
         return outer[0] if outer else bound

@@ -12,7 +12,7 @@ from revive.model.physics.filtering import first_guess, stepped
 from revive.model.physics.integrators import Integrator
 from revive.model.physics.likelihood import Coordinates
 from revive.model.physics.records import Records
-from revive.model.physics.substeps import choose_integrator
+from revive.model.physics.substeps import ROUGH, choose_integrator
 from revive.model.physics.system import System
 
 OFF_BY = 10.0  # times that a start may be too large or too small
@@ -48,24 +48,18 @@ def first_system(equations: Equations, records: Records) -> System:
 def with_first_integrator(equations: Equations, system: System, records: Records) -> System:
     few = records.at_most(_PROBED_ROWS)
     noise = np.full(len(system.sensor), np.inf)
-    return replace(
-        system, integrator=choose_integrator(equations, system, first_guess(system, few), few.inputs, noise, 30)[0]
-    )
+    integrator = choose_integrator(equations, system, first_guess(system, few), few.inputs, noise, ROUGH)[0]
+    return replace(system, integrator=integrator)
 
 
 def coordinates_of(equations: Equations, system: System, records: Records) -> Coordinates:
     parameters = equations.physics.parameters
-    start, low, high = (
-        np.array([getattr(each, key) for each in parameters], float) for key in ("start", "low", "high")
-    )
-    knees = [
-        _KNEE * abs(each.start)
-        or 0.1 * min(_reach(equations, system, records, "constants", place) or 1.0, each.high - each.low)
-        for place, each in enumerate(parameters)
-    ]
-    return Coordinates(
-        np.array(knees, float), start, low, high, np.array([not each.fixed for each in parameters], bool)
-    )
+    low, high = np.array([(each.low, each.high) for each in parameters], float).reshape(-1, 2).T
+    knees = _KNEE * np.abs(system.constants)
+    for place in np.flatnonzero(knees == 0).tolist():
+        reach = _reach(equations, system, records, "constants", place) or 1.0
+        knees[place] = 0.1 * min(reach, high[place] - low[place])
+    return Coordinates(knees, system.constants, low, high, np.array([not each.fixed for each in parameters], bool))
 
 
 def _reach(equations: Equations, system: System, records: Records, field: str, place: int) -> float:

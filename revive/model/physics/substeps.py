@@ -10,6 +10,7 @@ from revive.model.physics.filtering import stepped
 from revive.model.physics.integrators import Integrator
 from revive.model.physics.system import System
 
+ROUGH = 30.0  # the slack that will do while a fit is still far from its answer
 _SUBSTEPS = 1, 2, 4, 8, 16, 32
 _OF_CHANGE, _OF_NOISE = 1e-3, 3e-3  # shares of a state's change in a row, and of a column's innovations
 _ROUNDING, _RUNAWAY = 3e-8, 300.0  # in scaled states
