@@ -10,7 +10,8 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from plants import PLANTS
+from physics_plants import LAG
+from plants import PLANTS, TINY, weights
 from rich.console import Console
 from run_plants import Plant, edit, record
 
@@ -108,6 +109,21 @@ def test_workers_get_a_fitted_latent_state_and_learn_its_noise_as_one_would(kind
     systems = {name: tensor for name, tensor in started.state_dict().items() if ".filter." in name}
     assert systems
     torch.testing.assert_close({name: halves[1][name] for name in systems}, systems, rtol=0, atol=0)
+
+
+def test_workers_get_the_fitted_equations_and_leave_them_alone(tmp_path):
+    task = LAG.write(tmp_path / "plant", {"u": ["x"], "next_x": ["x", "u"]})
+    job = read_job(task, LAG.logs(), None, read_settings(Settings(), TINY), 0, None, None)
+    started = Learner(job, CPU)
+    started.prepare()
+    factory = pickle.loads(pickle.dumps(SimulatorLearnerFactory(job, started.simulator)))
+    shutil.rmtree(tmp_path / "plant")
+    learner = factory(CPU, ProcessGroup())
+    learner.learn(Mock())
+    before, after = started.simulator.networks, learner.simulator.networks
+    torch.testing.assert_close(after["next_x"].state_dict(), before["next_x"].state_dict(), rtol=0, atol=0)
+    assert after["next_x"].constants[0].value == pytest.approx(LAG.truth["gain"], rel=0.01)
+    assert not weights(after["u"]).equal(weights(before["u"]))
 
 
 def test_a_worker_without_the_users_files_learns_what_one_with_them_does(tmp_path):
