@@ -50,6 +50,12 @@ def test_a_start_with_the_wrong_sign_or_in_the_wrong_unit(tmp_path, keys):
     assert_found(LAG.changed(keys=keys).train(tmp_path), LAG.truth, 0.01)
 
 
+def test_starts_whose_run_leaves_the_equations_domain(tmp_path):
+    body = LAG.body.replace("]}", '] + 0 * (9 - x["y"] ** 2).sqrt()}')
+    plant = LAG.changed(body=body, keys={"gain": {"start": 20}, "time": {"start": 0.5}})
+    assert_found(plant.train(tmp_path), LAG.truth, 0.01)
+
+
 def test_a_hidden_state_that_begins_far_from_its_mean(tmp_path):
     """A cell that runs down, and whose voltage falls off a cliff at the end."""
     volts = 'x["charge"] + (6 * x["charge"]).tanh() - p["resistance"] * x["u"]'

@@ -60,6 +60,8 @@ class PhysicsNode(FilteredNode):
     structure_type = PhysicsStructure
     structure: PhysicsStructure
     has_candidates = True
+    _unfitted = False
+    """At its starts, a run may go where the fitted equations never would. A NaN there is no fault."""
 
     def __init__(self, setup: NodeSetup, structure: PhysicsStructure, generator: Generator) -> None:
         super().__init__(setup, structure, generator)
@@ -88,7 +90,7 @@ class PhysicsNode(FilteredNode):
         assert not self.constants, "fitted equations are loaded by their contest, or from a run"
         equations = Equations(self.setup)
         records = read_records(equations, self.setup, training.table)
-        system = first_system(equations, records)
+        system, self._unfitted = first_system(equations, records), True
         self.filter.load([Member(system, first_guess(system, records))] * training.members)
 
     @classmethod
@@ -168,7 +170,7 @@ class PhysicsNode(FilteredNode):
         return torch.cat([values[name] for name in self.filter.equations.driving], -1)
 
     def _predicted(self, belief: Belief, inputs: Tensor, simulated: bool) -> Belief:
-        return self.filter.predicted(belief, inputs, simulated)
+        return self.filter.predicted(belief, inputs, simulated and not self._unfitted)
 
     def _prediction(self, state: Tensor, inputs: Tensor, mean: Tensor, std: Tensor) -> HeadPrediction:
         return _Solution(self.head, mean[..., :0], mean, std, torch.zeros_like(mean), mean[..., :0])
