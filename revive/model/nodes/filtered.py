@@ -4,12 +4,12 @@ from abc import abstractmethod
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from revive.dataset import Rows, Values
 from revive.model.belief import Belief
 from revive.model.head import HeadPrediction
-from revive.model.nodes.base import NodeSetup
+from revive.model.nodes.base import NodeSetup, NodeStructure
 from revive.model.nodes.parametric import ParametricNode
 
 
@@ -33,9 +33,9 @@ class FilteredNode(ParametricNode):
     """The dead time of each input. A node without inputs gets one that is always zero, so that no tensor is empty."""
     longest_delay = 0
 
-    @property
-    def _reading(self) -> str:
-        return self.setup.task.base(self.name)
+    def __init__(self, setup: NodeSetup, structure: NodeStructure, generator: Generator) -> None:
+        super().__init__(setup, structure, generator)
+        self._driving, self._reading = driving_inputs(setup), setup.task.base(self.name)
 
     @abstractmethod
     def _prior(self, batch: int) -> Belief: ...
@@ -62,7 +62,7 @@ class FilteredNode(ParametricNode):
     def forward(self, values: Values, state: FilterState) -> tuple[HeadPrediction, FilterState]:
         if self._reading != self.name:
             state = self._read(state, values[self._reading], None)
-        inputs = self._inputs(values) if driving_inputs(self.setup) else torch.zeros_like(state.seen)
+        inputs = self._inputs(values) if self._driving else torch.zeros_like(state.seen)
         state, step = self._advanced(state, inputs, None)
         return self._prediction(*step), state
 
@@ -80,9 +80,7 @@ class FilteredNode(ParametricNode):
         state = FilterState(prior, line, line[:, :1])
         if not rows.valid.shape[1]:
             return state, steps
-        gaps = {
-            name: torch.where(rows.known[name], rows.values[name], torch.nan) for name in driving_inputs(self.setup)
-        }
+        gaps = {name: torch.where(rows.known[name], rows.values[name], torch.nan) for name in self._driving}
         inputs = (self._inputs(gaps) if gaps else torch.zeros_like(state.seen)).expand(*rows.valid.shape, -1)
         known, inputs = ~inputs.isnan() & rows.valid[..., None], inputs.nan_to_num(0.0)
         for row in (slice(step, step + 1) for step in range(rows.valid.shape[1])):
@@ -110,7 +108,7 @@ class FilteredNode(ParametricNode):
         if self.longest_delay:
             line = torch.where(state.seen > 0.5, torch.cat([inputs, state.line[:, :-1]], 1), inputs)
             acting = line.gather(1, self.delays.expand_as(inputs))
-        belief = self._predicted(state.belief, acting if driving_inputs(self.setup) else acting[..., :0], known is None)
+        belief = self._predicted(state.belief, acting if self._driving else acting[..., :0], known is None)
         order = belief.mean.shape[-1] - self.head.numeric
         return FilterState(belief, line, seen), (belief.mean[..., :order].float(), acting, *belief.outputs(order))
 

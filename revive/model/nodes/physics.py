@@ -167,7 +167,7 @@ class PhysicsNode(FilteredNode):
         return self.filter.prior(batch)
 
     def _inputs(self, values: Values) -> Tensor:
-        return torch.cat([values[name] for name in self.filter.equations.driving], -1)
+        return torch.cat([values[name] for name in self._driving], -1)
 
     def _predicted(self, belief: Belief, inputs: Tensor, simulated: bool) -> Belief:
         return self.filter.predicted(belief, inputs, simulated and not self._unfitted)

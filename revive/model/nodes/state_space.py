@@ -15,7 +15,7 @@ from revive.model.belief import Belief
 from revive.model.head import Head, HeadPrediction, NoiseStructure
 from revive.model.narx.noise import describe_limits
 from revive.model.nodes.base import SHALLOW, Contest, NodeSetup, NodeStructure, numpy_generator, resolve_shape
-from revive.model.nodes.filtered import FilteredNode, driving_inputs
+from revive.model.nodes.filtered import FilteredNode
 from revive.model.state_space.dead_time import dead_times
 from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows
 from revive.model.state_space.kalman import KalmanFilter
@@ -116,7 +116,7 @@ class StateSpaceNode(FilteredNode):
 
     def load(self, estimates: list[Estimate], data: NodeRecords, budget: Budget) -> None:
         self.filter.load([each.identified(budget) for each in estimates], data.output_mean, data.output_std)
-        if driving_inputs(self.setup):
+        if self._driving:
             self.input_mean.copy_(torch.from_numpy(data.input_mean))
             self.input_inverse_std.copy_(torch.from_numpy(data.input_inverse_std))
 
@@ -141,7 +141,7 @@ class StateSpaceNode(FilteredNode):
         return self.filter.prior(batch)
 
     def _inputs(self, values: Values) -> Tensor:
-        joined = torch.cat([self.setup.scaling[name].smooth(values[name]) for name in driving_inputs(self.setup)], -1)
+        joined = torch.cat([self.setup.scaling[name].smooth(values[name]) for name in self._driving], -1)
         return (joined - self.input_mean) * self.input_inverse_std
 
     def _predicted(self, belief: Belief, inputs: Tensor, simulated: bool) -> Belief:

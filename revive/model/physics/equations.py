@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from revive.dataset import Slot, TensorScale, constant
+from revive.dataset import Slot, TensorScale, constant, wrap_last
 from revive.model.nodes.base import NodeSetup
 from revive.model.nodes.filtered import driving_inputs
 from revive.model.physics.calls import NamedRates
@@ -50,7 +50,7 @@ class Equations(nn.Module):
     def step(self, system: System, state: Tensor, inputs: Tensor) -> Tensor:
         """Angles go on from where they are, without wrapping."""
         own, disturbance = state[..., : system.states], state[..., system.states :]
-        wrapped = torch.where(self.wraps, own - 2 * ((own + 1) / 2).floor(), own) if self.scale.wrapping else own
+        wrapped = torch.where(self.wraps, wrap_last(own, system.states), own) if self.scale.wrapping else own
         before = (system.centre + system.spread * wrapped).movedim(-1, 0).contiguous()
         flow = self.flow(system, inputs, disturbance)
         change = system.integrator(flow, flow.bounded(before), self.period) - before

@@ -42,7 +42,7 @@ class ExtendedFilter(nn.Module):
             for name in ARRAYS:
                 getattr(self, name)[place, 0] = torch.from_numpy(getattr(system, name))
             covariance = np.atleast_2d(np.cov(states.T, ddof=0))
-            unread = np.append(system.process[: system.states], system.process[system.states :] / (1 - system.decay**2))
+            unread = np.append(system.process[: system.states], system.disturbance_variances)
             covariance += np.diag(_UNSEEN * covariance.diagonal() + unread)
             self.first_mean[place], self.first_covariance[place] = map(torch.from_numpy, (states.mean(0), covariance))
 

@@ -5,6 +5,7 @@ guess of every row's state, a compiled linear filter gives a better guess, and t
 Newton's method on the recursion (Lim et al. 2024).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -111,10 +112,7 @@ def linearise(
     equations: Equations, records: Records, system: System, states: np.ndarray, rows: np.ndarray | slice = slice(None)
 ) -> Linear:
     points, tensors, of_inputs = states[rows].copy(), system.map(torch.from_numpy), bool(records.doubt.any())
-    size = _CELLS // (system.order + 1) // system.states
-    pieces = zip(
-        *(torch.from_numpy(each)[None, None].split(size, 2) for each in (points, records.inputs[rows])), strict=True
-    )
+    pieces = _pieces(points, records.inputs[rows], _CELLS // (system.order + 1) // system.states)
     with torch.inference_mode():
         found = [equations.linearised(tensors, state, inputs, of_inputs) for state, inputs in pieces]
     values, slopes = (torch.cat(parts, 2)[0].transpose(0, 1).contiguous().numpy() for parts in zip(*found, strict=True))
@@ -127,7 +125,7 @@ def filtered(equations: Equations, records: Records, system: System, linear: Lin
     from revive.model.physics.kernels import kalman
 
     low, high = (end.numpy() for end in equations.bounds(system.map(torch.from_numpy)))
-    prior = np.append(np.full(system.states, _PRIOR_VARIANCE), system.process[system.states :] / (1 - system.decay**2))
+    prior = np.append(np.full(system.states, _PRIOR_VARIANCE), system.disturbance_variances)
     logged = records.first, records.before, records.doubt, records.after
     noise = np.ascontiguousarray(system.process), np.ascontiguousarray(system.sensor), prior
     return Trace(*kalman(linear[:3], logged, noise, (low, high, equations.wraps.numpy())))
@@ -135,9 +133,11 @@ def filtered(equations: Equations, records: Records, system: System, linear: Lin
 
 def stepped(equations: Equations, system: System, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """One step from each of these rows."""
-    pieces = zip(
-        *(torch.from_numpy(each)[None, None].split(_CELLS // system.states, 2) for each in (states, inputs)),
-        strict=True,
-    )
+    pieces = _pieces(states, inputs, _CELLS // system.states)
     with torch.inference_mode():
         return torch.cat([equations.step(system.map(torch.from_numpy), *piece) for piece in pieces], 2)[0, 0].numpy()
+
+
+def _pieces(states: np.ndarray, inputs: np.ndarray, rows: int) -> Iterator[tuple[torch.Tensor, ...]]:
+    """Both as the equations take them, this many rows at a time."""
+    return zip(*(torch.from_numpy(each)[None, None].split(rows, 2) for each in (states, inputs)), strict=True)

@@ -47,6 +47,11 @@ class System:
     def units(self) -> int:
         return self.hidden.shape[-1]
 
+    @property
+    def disturbance_variances(self) -> Any:
+        """In the long run."""
+        return self.process[..., self.states :] / (1 - self.decay**2)
+
     def map(self, change: Callable[[Any], Any]) -> "System":
         return replace(self, **{name: change(getattr(self, name)) for name in ARRAYS})
 
