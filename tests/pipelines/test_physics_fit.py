@@ -110,6 +110,16 @@ def test_a_controller_that_answers_a_lasting_disturbance(tmp_path):
     assert all(found[name]["low"] < true < found[name]["high"] for name, true in LAG.truth.items())
 
 
+@pytest.mark.parametrize("periodic", [False, True])
+def test_disturbances_stay_unless_they_spoil_free_runs(tmp_path, periodic):
+    # Both pushes help to predict one step. The periodic one soon turns round, while its estimate is carried on.
+    lasting = lfilter([0.02], [1, -0.95], np.random.default_rng(1).normal(size=1500))
+    push = 0.1 * np.sin(np.arange(1500) / 4) if periodic else lasting
+    plant = LAG.changed(truth={"gain": 10.0, "time": 50.0})
+    run = plant.train(tmp_path, plant.logs(1500, sensor=0.001, push=push))
+    assert structure(run)["disturbances"] != periodic
+
+
 def test_stiff_equations(tmp_path):
     body = '{"y": p["gain"] * x["fast"] - x["y"] / p["time"], "fast": 1e6 * (x["u"] - 0.3 * x["y"] - x["fast"])}'
     plant = Known(body, {"gain": 0.7, "time": 5.0}, hidden={"fast": 0.0})

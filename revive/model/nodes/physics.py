@@ -115,7 +115,7 @@ class PhysicsNode(FilteredNode):
         plain, criteria = entered[preferred()], candidates.residual_criteria
         most_units = np.isfinite(records.after).sum() / _CELLS_PER_WEIGHT / (equations.features + start.states)
         for units in [units for units in _UNITS if units <= most_units and not contest.solved]:
-            scores = {each: enter(candidates.with_residual(plain, allowed, units, each)) for each in criteria}
+            scores = {each: min(map(enter, candidates.with_residual(plain, allowed, units, each))) for each in criteria}
             criteria = [each for each in sorted(scores, key=scores.__getitem__)[:1] if scores[each] < bar - _BETTER]
             bar = min([bar, *scores.values()])
         winner = preferred()
@@ -136,6 +136,7 @@ class PhysicsNode(FilteredNode):
         phrases = {
             f"equations {self.filter.equations.physics.rates}": True,
             f"fitted by {structure.criterion}": True,
+            "lasting disturbances": structure.disturbances,
             f"{counted(structure.units, 'tanh unit')} by {structure.residual}": structure.units,
             counted(integrator.substeps, "stiff sub-step" if integrator.method == "rosenbrock" else "sub-step"): True,
         }

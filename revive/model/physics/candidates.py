@@ -30,11 +30,16 @@ class Candidate:
 
     @property
     def weights(self) -> int:
-        """Those that were fitted for the mean's sake. A simulation counts for one more, as it is the less certain."""
+        """Those that were fitted for the mean's sake.
+
+        A simulation counts for one more, as it is the less certain. So does a filter without disturbances, so that
+        those which the likelihood has asked for stay unless they harm held-out runs.
+        """
         system = self.members[0].system
         extra = {"prediction": 0, "simulation": 1, "prediction with disturbances": 2 * system.states}
         network = system.hidden.size + system.output.size if system.units else 0
-        return sum(not each.fixed for each in self.run.equations.physics.parameters) + extra[self.criterion] + network
+        constants = sum(not each.fixed for each in self.run.equations.physics.parameters)
+        return constants + extra[self.criterion] + network + (system.order == system.states)
 
 
 class Candidates:
@@ -43,7 +48,6 @@ class Candidates:
         self._white = run = identification.by_prediction(start, records)
         check_finite(run.equations, run.system, run.trace.starts, records, "With the fitted constants")
         self._coloured = identification.with_disturbances(run)
-        self._noise = (self._coloured or run).system
 
     def of_equations(self, allowed: np.ndarray) -> Iterator[Candidate]:
         """`allowed` marks each member's rows. Under feedback a simulation is biased, and disturbances matter."""
@@ -54,8 +58,8 @@ class Candidates:
             runs["simulation"] = self._fit.by_simulation(self._white)
         for criterion, run in runs.items():
             if (run and run.settled and not run.linear.broken.any()) or run is self._white:
-                noisy = self._fit.with_noise(run, self._noise)
-                yield self.completed(Candidate(criterion, run, []), allowed, Member(noisy.system, noisy.trace.starts))
+                systems = [self._fit.refitted(run, self._of_member(rows)).system for rows in allowed]
+                yield from self._with_each_noise(Candidate(criterion, run, []), run, systems)
 
     @property
     def residual_criteria(self) -> list[Criterion]:
@@ -63,18 +67,19 @@ class Candidates:
             return []
         return ["prediction"] if self._feedback else ["prediction", "simulation"]
 
-    def with_residual(self, plain: Candidate, allowed: np.ndarray, units: int, criterion: Criterion) -> Candidate:
+    def with_residual(
+        self, plain: Candidate, allowed: np.ndarray, units: int, criterion: Criterion
+    ) -> Iterator[Candidate]:
         candidate = replace(plain, residual=criterion)
         runs = [
             self._network(candidate, member, rows, units, None)
             for member, rows in zip(plain.members, allowed, strict=True)
         ]
-        noisy = self._fit.with_noise(runs[0], self._noise)
-        return replace(candidate, members=[_like(Member(noisy.system, noisy.trace.starts), run.system) for run in runs])
+        return self._with_each_noise(candidate, runs[0], [run.system for run in runs])
 
-    def completed(self, candidate: Candidate, allowed: np.ndarray, first: Member | None = None) -> Candidate:
+    def completed(self, candidate: Candidate, allowed: np.ndarray) -> Candidate:
         """With a member for each row of `allowed`. Those that it lacks start from the first."""
-        members, first = candidate.members[: len(allowed)], first or candidate.members[0]
+        members, first = candidate.members[: len(allowed)], candidate.members[0]
         for rows in allowed[len(members) :]:
             constants = self._fit.refitted(candidate.run, self._of_member(rows)).system.constants
             member = first._replace(system=replace(first.system, constants=constants))
@@ -97,6 +102,13 @@ class Candidates:
     def misfit(self) -> float:
         """The share of the equations' one-step errors that could be predicted, beyond any disturbances."""
         return predictable_share(self._coloured or self._white)
+
+    def _with_each_noise(self, candidate: Candidate, run: Run, systems: list[System]) -> Iterator[Candidate]:
+        """A disturbance that helps single steps can spoil a free run, which carries its first estimate on."""
+        for like in filter(None, (self._coloured, self._white)):
+            noisy = self._fit.with_noise(run, like.system)
+            first = Member(noisy.system, noisy.trace.starts)
+            yield replace(candidate, members=[_like(first, system) for system in systems])
 
     def _of_member(self, allowed: np.ndarray) -> Records:
         own = self._records.only(allowed[self._records.rows])
