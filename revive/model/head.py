@@ -1,7 +1,7 @@
 """From a network's outputs to the distribution of a node's columns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import torch
@@ -9,10 +9,12 @@ from torch import Generator, Tensor, nn
 from torch.nn.functional import softplus
 
 from revive.dataset import Scale, Slot, constant, wrap_last
+from revive.model.correlation import as_loadings, first_loadings
 from revive.model.distributions import (
     Atoms,
     Bounds,
     Categorical,
+    Copula,
     DiscreteLogistic,
     Distribution,
     Joint,
@@ -34,6 +36,8 @@ class NoiseStructure(Section):
 
     components: int = 1
     """Normal components in each column's mixture."""
+    rank: int = 0
+    """The factors that the continuous columns' noise shares. With none, each column is drawn on its own."""
     point_masses: tuple[tuple[float, ...], ...] = ()
     """The values that have a probability of their own."""
     floors: tuple[float, ...] = ()
@@ -46,15 +50,31 @@ class NoiseStructure(Section):
     def describe(self) -> list[str]:
         phrases = {
             f"mixture of {self.components}": self.components > 1,
+            "joint noise": self.rank,
             "point masses": self.point_masses,
             "saturation": self.limits,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
 
+    def reductions(self) -> list["NoiseStructure"]:
+        """Itself, and the simpler forms that a head of this one can also give. The simplest comes first."""
+        return [
+            self.model_copy(update={"components": components, "rank": rank})
+            for components in sorted({1, self.components})
+            for rank in sorted({0, self.rank})
+        ]
 
-@stores("std_factor")
+
+def joint_rank(scale: Scale, most: int) -> int:
+    """With one factor fewer than there are continuous columns, they can have any correlations."""
+    return max(0, min(most, sum(slot.column.kind == "continuous" for slot in scale.slots) - 1))
+
+
+@stores("std_factor", "loadings")
 class Head(nn.Module):
     """Normalised columns come as categories, then discrete, then continuous. The last two kinds are `numeric`."""
+
+    loadings: Tensor | None  # [M, 1, 1, continuous, rank + 1], to which the outputs are added
 
     def __init__(self, members: int, scale: Scale, noise: NoiseStructure) -> None:
         super().__init__()
@@ -67,6 +87,10 @@ class Head(nn.Module):
         self.calibrates_from_mean = noise.calibrates_from_mean
         shape = (3 * self.components if self.components > 1 else 0) + self.atoms
         self.sizes = [self.first_numeric, self.numeric, self.numeric, self.continuous * shape]
+        self.sizes.append(self.continuous * (noise.rank + 1) if noise.rank else 0)
+        loadings = first_loadings(self.continuous, noise.rank).repeat(members, 1, 1, 1, 1) if noise.rank else None
+        self.register_buffer("loadings", loadings)
+        self.use(noise)
         limits = noise.limits or ((None, None),) * self.continuous
         bounds = [_tightened(declared_bounds(slot), *limit) for slot, limit in zip(continuous, limits, strict=True)]
         self.bounded = any(math.isfinite(bound) for pair in bounds for bound in pair)
@@ -94,17 +118,21 @@ class Head(nn.Module):
     def bounds(self) -> Bounds | None:
         return Bounds(self.low, self.high) if self.bounded else None
 
+    def use(self, noise: NoiseStructure) -> None:
+        """From now on it gives this reduction of its form."""
+        self.mixed, self.joint = noise.components > 1, noise.rank > 0
+
     def by_column(self, cells: Tensor) -> Tensor:
         """[..., width] to [..., columns], where the first cell of a one-hot stands for all of it."""
         return cells[..., self.columns] if self.categories else cells
 
     def forward(self, outputs: Tensor, mean: Tensor, residual_std: Tensor, shifted: bool = True) -> "HeadPrediction":
         """The outputs set the std and, if `shifted`, move `mean`, both in units of `residual_std`."""
-        logits, shift, raw_std, shape = outputs.split(self.sizes, -1)
+        logits, shift, raw_std, shape, raw_loadings = outputs.split(self.sizes, -1)
         if self.discrete:
             residual_std = torch.maximum(residual_std, self.least_residual_std)
         loc = torch.addcmul(mean, shift, residual_std) if shifted else mean
-        return HeadPrediction(self, logits, loc, residual_std, raw_std, shape)
+        return HeadPrediction(self, logits, loc, residual_std, raw_std, shape, raw_loadings)
 
 
 @dataclass(frozen=True)
@@ -117,6 +145,7 @@ class HeadPrediction(Prediction):
     residual_std: Tensor
     raw_std: Tensor
     shape: Tensor
+    raw_loadings: Tensor
 
     @cached_property
     def scale(self) -> Tensor:
@@ -126,7 +155,7 @@ class HeadPrediction(Prediction):
     def point(self) -> Tensor:
         head = self.head
         plain = not (head.categories or head.discrete or head.bounded or head.atoms)
-        return wrap_last(self.loc, head.wrapping) if plain else self.distribution.point
+        return wrap_last(self.loc, head.wrapping) if plain else self._joint(head.mixed, joint=False).point
 
     @property
     def mean(self) -> Tensor:
@@ -146,21 +175,30 @@ class HeadPrediction(Prediction):
     def rsample(self, generator: Generator | None) -> Tensor:
         return self.distribution.rsample(generator)
 
+    def tempered(self, temperature: float) -> "HeadPrediction":
+        return replace(self, residual_std=self.residual_std * temperature)
+
     @cached_property
     def distribution(self) -> Distribution:
-        return self._joint(mixed=self.head.components > 1)
+        return self._joint(self.head.mixed, self.head.joint)
 
     @property
     def without_mixture(self) -> Distribution:
         """With a single normal in place of a mixture."""
-        return self._joint(mixed=False)
+        return self._joint(mixed=False, joint=False)
 
-    def mixture_only(self, windows: int) -> Distribution:
-        """The distribution in the first `windows` of the batch, with no gradient to its mean or its std."""
-        tensors = self.logits.detach(), self.loc.detach(), self.residual_std, self.raw_std.detach(), self.shape
-        return HeadPrediction(self.head, *(tensor[:, :, :windows] for tensor in tensors)).distribution
+    @property
+    def marginals(self) -> Normal | Mixture:
+        """Of the continuous columns, before any wrapping."""
+        return self._continuous(self.head.mixed)
 
-    def _joint(self, mixed: bool) -> Distribution:
+    def only(self, learning: str, windows: int) -> Distribution:
+        """The distribution in the first `windows` of the batch, with a gradient to one field alone."""
+        tensors = {each.name: getattr(self, each.name)[:, :, :windows] for each in fields(self)[1:]}
+        held = {name: tensor if name == learning else tensor.detach() for name, tensor in tensors.items()}
+        return HeadPrediction(self.head, **held).distribution
+
+    def _joint(self, mixed: bool, joint: bool) -> Distribution:
         head, discrete = self.head, self.head.discrete
         parts: list[Distribution] = []
         if head.categories:
@@ -169,13 +207,17 @@ class HeadPrediction(Prediction):
             scale = _LOGISTIC_SCALE * self.scale[..., :discrete]
             parts.append(DiscreteLogistic(self.loc[..., :discrete], scale, head.grid, head.most))
         if head.continuous:
-            loc, scale = (part[..., discrete:] if discrete else part for part in (self.loc, self.scale))
-            continuous = self._continuous(loc, scale, mixed)
+            continuous = self._copula(self._continuous(mixed)) if joint else self._continuous(mixed)
             parts.append(Wrapped(continuous, head.wrapping) if head.wrapping else continuous)
         return parts[0] if len(parts) == 1 else Joint(parts)
 
-    def _continuous(self, loc: Tensor, scale: Tensor, mixed: bool) -> Distribution:
+    def _copula(self, marginals: Normal | Mixture) -> Distribution:
+        raw = self.raw_loadings.unflatten(-1, (self.head.continuous, -1))
+        return Copula(marginals, as_loadings(raw + self.head.get_buffer("loadings")))
+
+    def _continuous(self, mixed: bool) -> Normal | Mixture:
         head = self.head
+        loc, scale = (part[..., head.discrete :] if head.discrete else part for part in (self.loc, self.scale))
         if not (mixed or head.atoms):
             return Normal(loc, scale, head.bounds)
         shape = self.shape.unflatten(-1, (head.continuous, -1))

@@ -1,6 +1,7 @@
 """What a learned node answers with."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 from torch import Generator, Tensor
 
@@ -19,6 +20,10 @@ class Prediction(ABC):
     def rsample(self, generator: Generator | None) -> Tensor:
         """A reparameterised sample, which passes gradients."""
 
+    def tempered(self, temperature: float) -> "Prediction":
+        """With the noise of its numbers multiplied by this. The odds of categories and point masses stay."""
+        return _Stretched(self, temperature)
+
     @property
     def mean(self) -> Tensor:
         return self.point
@@ -36,3 +41,16 @@ class Prediction(ABC):
     def distribution(self) -> Distribution:
         """Ask only nodes whose `has_likelihood` is true."""
         raise TypeError(f"{type(self).__name__} has no likelihood.")
+
+
+@dataclass(frozen=True)
+class _Stretched(Prediction):
+    inner: Prediction
+    factor: float
+
+    @property
+    def point(self) -> Tensor:
+        return self.inner.point
+
+    def rsample(self, generator: Generator | None) -> Tensor:
+        return self.point.lerp(self.inner.rsample(generator), self.factor)

@@ -8,6 +8,7 @@ from revive.learn.structure.held_out_runs import Errors
 from revive.model import Finish, NodeStructure
 
 _LEAST_MARGIN = 0.01  # of the log error; a smaller gain is not worth a larger model, however certain it is
+_NOISE_MARGIN = 0.002  # the same for noise, whose score moves far less
 
 
 @dataclass(frozen=True)
@@ -49,5 +50,11 @@ def without_needless_memory(candidates: Sequence[Candidate]) -> list[Candidate]:
     ]
 
 
-def _is_worse(errors: Errors, other: Errors) -> bool:
-    return errors.score > other.score + max(_LEAST_MARGIN, errors.standard_error(other))
+def first_that_loses_nothing(tested: Sequence[Errors]) -> int:
+    """The same rule for forms of noise, which come from the simplest on."""
+    best = min(tested, key=lambda each: each.score)
+    return next(place for place, each in enumerate(tested) if not _is_worse(each, best, _NOISE_MARGIN))
+
+
+def _is_worse(errors: Errors, other: Errors, margin: float = _LEAST_MARGIN) -> bool:
+    return errors.score > other.score + max(margin, errors.standard_error(other))

@@ -27,7 +27,7 @@ class ClosedLoopTest:
         self.imposed = [each for each in task.networks if each in observed and each not in running]
         outputs = (*task.transitions, *task.measurements)
         self._scored = [name, *(each for each in outputs if each in observed and each not in self.imposed)]
-        self.runs = HeldOutRuns(self._scored, held_out, scaling, settings)
+        self.runs = HeldOutRuns.long(self._scored, held_out, scaling, settings)
 
     @torch.no_grad()
     def __call__(self, simulator: Simulator) -> Errors:
@@ -39,4 +39,5 @@ class ClosedLoopTest:
             difference, drawn = simulator.scaling[name].difference, run[name]
             miss, spread = difference(drawn, repeated.window.values[name]), difference(drawn, drawn.roll(rows.batch, 2))
             scores.append((miss.abs() - spread.abs() / 2).unflatten(2, (_DRAWS, -1)).mean(2))
-        return self.runs.errors(rows, torch.cat(scores, -1), power=1)
+        known = torch.cat([rows.window.known[name] for name in self._scored], -1)
+        return self.runs.errors(torch.cat(scores, -1), known, power=1)

@@ -12,9 +12,15 @@ from revive.learn.cloning import Cloning
 from revive.learn.context import Context
 from revive.learn.free_run import FreeRunFitting, fitted_groups, under_feedback
 from revive.learn.groups import Group, find_groups
-from revive.learn.structure.choice import Candidate, simplest_within_one_standard_error, without_needless_memory
+from revive.learn.structure.choice import (
+    Candidate,
+    first_that_loses_nothing,
+    simplest_within_one_standard_error,
+    without_needless_memory,
+)
 from revive.learn.structure.closed_loop_test import ClosedLoopTest
 from revive.learn.structure.held_out_runs import Errors
+from revive.learn.structure.noise_test import NoiseTest
 from revive.learn.structure.simulation_test import SimulationTest, scored_by
 from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
 from revive.training import Phase
@@ -62,16 +68,8 @@ class NodeContest(Contest):
         return self._test(node.to(self._context.device), (), weights, plain, finish)
 
     def enter_trained(self, structure: NodeStructure) -> float:
-        host, context, name = self._host, self._trial_context(), self.setup.name
-        nodes = host.structure.nodes | {name: structure}
-        whole = host.structure.model_copy(update={"nodes": nodes})
-        simulator = Simulator(host.task, host.scaling, whole, context.settings, context.code.experts, self.generator)
-        simulator.to(context.device).start(context.training, self._group.networks)
-        with torch.enable_grad():
-            _run(Cloning(simulator, context, [self._group]))
-            if self._group in fitted_groups(simulator, context):
-                _run(FreeRunFitting(simulator, context, only=(self._group, scored_by(host.task, name))))
-        node, group = simulator.networks[name], [simulator.networks[each] for each in self._group.networks]
+        group = self._trained(structure)
+        node = next(each for each in group if each.name == self.setup.name)
         return self._test(node, group, sum(each[0].numel() for each in node.parameters()), False, None)
 
     def outnumbers_logs(self, structure: NodeStructure) -> bool:
@@ -81,6 +79,7 @@ class NodeContest(Contest):
 
     def accept(self, structure: NodeStructure) -> None:
         self.candidates.append(Candidate(structure, "", 0, Errors(np.zeros((0, 0, 0)), np.zeros((0, 0, 0)))))
+        self._entered[id(self.candidates[-1])] = ()
 
     def preferred(self, structures: Sequence[NodeStructure]) -> int:
         entered = [each for each in self.candidates if each.structure in structures]
@@ -94,10 +93,49 @@ class NodeContest(Contest):
 
     def seat_winner(self) -> bool:
         """Leaves it in the host, for later contests. False if it was accepted without a fit."""
-        nodes = self._entered.get(id(self.winner), ())
+        nodes = self._entered[id(self.winner)]
         for node in nodes:
             self._host.replace_node(node)
         return bool(nodes)
+
+    def choose_noise(self) -> None:
+        """Reduces the seated winner's noise to the simplest form that held-out runs allow. One trial fits all forms."""
+        name, structure, host = self.setup.name, self.winner.structure, self._host
+        forms = structure.noise.reductions()
+        if len(forms) == 1 or name not in host.task.trained:
+            return
+        chosen = forms[0]
+        if not self.solved:
+            test, tested = NoiseTest(name, self._context.held_out, host.scaling, self._context.settings), []
+            node = self._winner_with_its_noise()
+            for form in forms:
+                node.use_noise(form)
+                tested.append(test(host))
+                self._tell(f"{name}: {', '.join(form.describe()) or 'normal noise'}: {tested[-1].score:.4f}")
+            chosen = forms[first_that_loses_nothing(tested)]
+        host.networks[name].use_noise(chosen)
+        self.amend(structure, structure.model_copy(update={"noise": chosen}))
+
+    def _winner_with_its_noise(self) -> LearnedNode:
+        """In the host. Only a candidate that has had a trial has learned its noise."""
+        host, entered = self._host, self._entered[id(self.winner)]
+        if not entered:
+            for node in self._trained(self.winner.structure):
+                host.replace_node(node)
+        elif not entered[-1].learns_mean:
+            _run(Cloning(host, self._trial_context(), [self._group]))
+        return host.networks[self.setup.name]
+
+    def _trained(self, structure: NodeStructure) -> list[LearnedNode]:
+        """A node of this structure and the rest of its group, after a short training."""
+        host, context, name = self._host, self._trial_context(), self.setup.name
+        whole = host.structure.model_copy(update={"nodes": host.structure.nodes | {name: structure}})
+        simulator = Simulator(host.task, host.scaling, whole, context.settings, context.code.experts, self.generator)
+        simulator.to(context.device).start(context.training, self._group.networks)
+        _run(Cloning(simulator, context, [self._group]))
+        if self._group in fitted_groups(simulator, context):
+            _run(FreeRunFitting(simulator, context, only=(self._group, scored_by(host.task, name))))
+        return [simulator.networks[each] for each in self._group.networks]
 
     def _without_leaks(self, candidates: list[Candidate]) -> list[Candidate]:
         replays_feedback = self.feedback and isinstance(self.test, SimulationTest)
@@ -138,6 +176,7 @@ def _may_have_fixed_mean(name: str, simulator: Simulator, context: Context) -> b
     return numbers and (task.is_plant(name) or name in task.measurements) and not (shaped or steered or asked)
 
 
+@torch.enable_grad()
 def _run(phase: Phase) -> None:
     """As the loop does, but with no record and no checkpoint."""
     if not phase.steps:

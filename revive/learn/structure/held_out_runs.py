@@ -1,7 +1,8 @@
 """Where the candidates' held-out runs begin, how long they are, and how their errors add up to a score."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from math import ceil
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -46,29 +47,33 @@ class Errors(NamedTuple):
 
 
 class HeldOutRuns:
-    def __init__(
-        self, scored: Sequence[str], held_out: Split, scaling: Mapping[str, Scale], settings: Settings
-    ) -> None:
-        table, task, asked = held_out.table, held_out.table.task, settings.selection.horizon
-        # The logs hold a stack only as its frames.
-        timed = [task.stacks[task.base(each)].source if task.base(each) in task.stacks else each for each in scored]
-        self._scored, self.horizon = scored, max(_horizon(table, each, scaling[each], asked) for each in timed)
-        steps = self.horizon
-        self._horizons = np.ceil([_SHORTEST, (_SHORTEST * steps) ** 0.5, steps / 2, steps]).astype(int)
-        windows = max(_LEAST_WINDOWS, _CELLS_PER_STEP * asked // (steps * held_out.members))
-        self._starts = _starts(held_out, windows, steps, settings.model.history)
+    def __init__(self, held_out: Split, horizons: Sequence[int], windows: int, history: int) -> None:
+        """Each member gets this many `windows`, as long as the last of the `horizons`."""
+        table, steps = held_out.table, horizons[-1]
+        self._horizons, self.horizon = horizons, steps
+        self._starts = _starts(held_out, max(_LEAST_WINDOWS, windows), steps, history)
         self._everywhere = Split(table, np.ones_like(held_out.allowed), "logged")
         rank = held_out.allowed.cumsum().reshape(held_out.allowed.shape) - 1
         blocks = table.tensor(np.where(held_out.allowed, rank * _BLOCKS // held_out.allowed.sum(), -1))
         rows = self._starts[:, None] + torch.arange(steps, device=table.device)[:, None]
         self._blocks = blocks.gather(1, rows.clamp(max=table.logs.rows - 1).flatten(1)).view_as(rows)
 
+    @classmethod
+    def long(cls, scored: Sequence[str], held_out: Split, scaling: Mapping[str, Scale], settings: Settings) -> Self:
+        """Long enough for the slowest of the `scored` variables."""
+        table, task, asked = held_out.table, held_out.table.task, settings.selection.horizon
+        # The logs hold a stack only as its frames.
+        timed = [task.stacks[task.base(each)].source if task.base(each) in task.stacks else each for each in scored]
+        steps = max(_horizon(table, each, scaling[each], asked) for each in timed)
+        horizons = [ceil(each) for each in (_SHORTEST, (_SHORTEST * steps) ** 0.5, steps / 2, steps)]
+        return cls(held_out, horizons, _CELLS_PER_STEP * asked // (steps * held_out.members), settings.model.history)
+
     def rows(self, past: int) -> Rows:
         return self._everywhere.windows(self._starts, self.horizon, past)
 
-    def errors(self, rows: Rows, error: Tensor, power: int) -> Errors:
-        """`error` is [M, T, B, the scored columns]. Only its held-out cells count."""
-        known = torch.cat([rows.window.known[name] for name in self._scored], -1) & (self._blocks >= 0)[..., None]
+    def errors(self, error: Tensor, known: Tensor, power: int) -> Errors:
+        """Both are [M, T, B, columns]. Only the held-out cells count."""
+        known = known & (self._blocks >= 0)[..., None]
         cells = torch.where(known, error.double().nan_to_num(1e3, 1e3, 1e3).abs() ** power + STD_FLOOR**power, 0.0)
         return Errors(self._summed(cells), self._summed(known.double()), power)
 

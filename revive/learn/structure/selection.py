@@ -54,8 +54,9 @@ def select_structure(
         contest = NodeContest(name, host, fitted, judging, folds, tell)
         for kind in entrants[name]:
             kind.propose(contest)
-        comparisons[name] = Comparison(contest.candidates, contest.finalists, contest.winner, contest.horizon)
         fitted += [name] if contest.seat_winner() else []
+        contest.choose_noise()
+        comparisons[name] = Comparison(contest.candidates, contest.finalists, contest.winner, contest.horizon)
     winners = {name: comparison.winner.structure for name, comparison in comparisons.items()}
     return structure.model_copy(update={"nodes": nodes | winners}), comparisons
 

@@ -30,13 +30,13 @@ class SimulationTest:
         self._given = [*task.externals, *self.imposed]
         inputs = [each for each in self._given if each in table.widths and each != "done"]
         self._reaction = find_reaction(table, inputs, [name] if name != "done" else [])
-        self.runs = HeldOutRuns([self.scored], held_out, scaling, settings)
+        self.runs = HeldOutRuns.long([self.scored], held_out, scaling, settings)
 
     @torch.no_grad()
     def __call__(self, simulator: Simulator) -> Errors:
         rows = self.runs.rows(max(node.past for name, node in simulator.networks.items() if name not in self.imposed))
         error = simulator.scaling[self.scored].difference(self._run(simulator, rows), rows.window.values[self.scored])
-        return self.runs.errors(rows, error, power=2)
+        return self.runs.errors(error, rows.window.known[self.scored], power=2)
 
     def _run(self, simulator: Simulator, rows: Rows) -> Tensor:
         """[M, T, B, W]. Of a category it gives the probabilities, whose squared error is the Brier score."""

@@ -1,7 +1,8 @@
-"""The distributions that nodes predict. Columns are independent, and lie along the last axis."""
+"""The distributions that nodes predict. Columns lie along the last axis, and only a `Copula` ties them together."""
 
 from revive.model.distributions.base import Distribution
 from revive.model.distributions.categorical import Categorical
+from revive.model.distributions.copula import Copula
 from revive.model.distributions.joint import Joint
 from revive.model.distributions.logistic import DiscreteLogistic
 from revive.model.distributions.mixture import Atoms, Mixture
@@ -12,6 +13,7 @@ __all__ = [
     "Atoms",
     "Bounds",
     "Categorical",
+    "Copula",
     "DiscreteLogistic",
     "Distribution",
     "Joint",

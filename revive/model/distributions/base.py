@@ -62,11 +62,15 @@ class Distribution(ABC):
 
     @abstractmethod
     def column_log_prob(self, x: Tensor) -> Tensor:
-        """[..., width] -> [..., columns], where a whole one-hot is one column."""
+        """[..., width] -> [..., columns], where a whole one-hot is one column. Each is taken on its own."""
+
+    def dependence(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        """[...]. What the log-probability of the `known` cells together has over the sum of their own."""
+        return torch.zeros_like(x[..., 0])
 
     def log_prob(self, x: Tensor) -> Tensor:
         """[..., width] -> [...]"""
-        return self.column_log_prob(x).sum(-1)
+        return self.column_log_prob(x).sum(-1) + self.dependence(x)
 
     @abstractmethod
     def entropy(self) -> Tensor:

@@ -1,6 +1,7 @@
 """Columns of several kinds in one node."""
 
 from collections.abc import Callable, Iterable
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -41,14 +42,22 @@ class Joint(Distribution):
         return self._gather(lambda part: part.rsample(generator))
 
     def column_log_prob(self, x: Tensor) -> Tensor:
-        pieces = x.split([part.width for part in self.parts], -1)
-        return _side_by_side([part.column_log_prob(piece) for part, piece in zip(self.parts, pieces, strict=True)])
+        pieces = zip(self.parts, self._split(x), strict=True)
+        return _side_by_side([part.column_log_prob(piece) for part, piece in pieces])
+
+    def dependence(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        known = torch.ones_like(x, dtype=torch.bool) if known is None else known
+        pieces = zip(self.parts, self._split(x), self._split(known), strict=True)
+        return reduce(torch.add, (part.dependence(*cells) for part, *cells in pieces))
 
     def entropy(self) -> Tensor:
         return torch.stack([part.entropy() for part in self.parts]).sum(0)
 
     def map(self, fn: TensorMap) -> "Joint":
         return Joint(part.map(fn) for part in self.parts)
+
+    def _split(self, cells: Tensor) -> tuple[Tensor, ...]:
+        return cells.split([part.width for part in self.parts], -1)
 
     def _gather(self, read: Callable[[Distribution], Tensor]) -> Tensor:
         return _side_by_side([read(part) for part in self.parts])

@@ -14,11 +14,14 @@ from revive.model.distributions.base import (
     safe_sqrt,
     straight_through,
 )
-from revive.model.distributions.normal import TOLERANCE, Bounds, Normal, standard_cdf, standard_log_density
+from revive.model.distributions.normal import ROOT_TWO, TOLERANCE, Bounds, Normal, standard_cdf, standard_log_density
 from revive.model.layers import log_softmax, softmax
 
 ENTROPY_POINTS = 24
 ENTROPY_REACH = 5.0
+_BISECTIONS = 10
+_LEAST_TAIL = 1e-7  # which float32 can still tell from 1
+_NARROWEST = 1e-3  # of a mass's interval of scores
 
 
 class Atoms(NamedTuple):
@@ -73,6 +76,34 @@ class Mixture(Distribution):
         weights = softmax(self._all_logits())
         return self._pick(self._components().rsample(generator), weights, draw_index(weights, generator))
 
+    @property
+    def has_masses(self) -> bool:
+        return self.bounds is not None or self.atoms is not None
+
+    def quantile(self, scores: Tensor) -> Tensor:
+        """As for `Normal`. The exact gradient is huge between modes, so it has that of a shift and a stretch."""
+        with torch.no_grad():
+            x = self._quantile(scores)
+        if not (torch.is_grad_enabled() and any(each.requires_grad for each in (self.loc, self.logits, scores))):
+            return x
+        mean, std = self.mean, self.std
+        return straight_through(x, mean + std * straight_through(((x - mean) / std).detach(), scores))
+
+    def normal_scores(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """As for `Normal`."""
+        weights, none = softmax(self._all_logits()), torch.zeros_like(x, dtype=torch.bool)
+        x, on_low, on_high = (x, none, none) if self.bounds is None else self.bounds.snap(x)
+        z = (x[..., None] - self.loc) / self.scale
+        tails = [standard_cdf(z) * ~on_low[..., None], standard_cdf(-z) * ~on_high[..., None]]
+        on_mass = on_low | on_high
+        if self.atoms is not None:
+            past = (x[..., None] - self.atoms.values).expand(*z.shape[:-1], -1)
+            tails = [torch.cat((tail, side * past > TOLERANCE), -1) for tail, side in zip(tails, (1, -1), strict=True)]
+            on_mass = on_mass | self._hits(self.atoms, x[..., None]).any(-1)
+        low, high = _probit((weights * tails[0]).sum(-1)), -_probit((weights * tails[1]).sum(-1))
+        exact = torch.where(low < 0, low, high)
+        return torch.where(on_mass, low, exact), torch.where(on_mass, high.maximum(low + _NARROWEST), exact)
+
     def column_log_prob(self, x: Tensor) -> Tensor:
         """The log of a mass on bounds and atoms, and of a density elsewhere."""
         components, x = self._components(), x.unsqueeze(-1)
@@ -99,6 +130,22 @@ class Mixture(Distribution):
     def map(self, fn: TensorMap) -> "Mixture":
         atom_logits = None if self.atom_logits is None else fn(self.atom_logits)
         return Mixture(fn(self.loc), fn(self.scale), fn(self.logits), self.bounds, self.atoms, atom_logits)
+
+    def _quantile(self, scores: Tensor) -> Tensor:
+        weights, count = softmax(self._all_logits()), self.loc.shape[-1]
+        smooth, masses = weights[..., :count], weights[..., count:]
+        if self.atoms is None:
+            x = _smooth_quantile(self.loc, self.scale, smooth, scores)
+        else:
+            at, share = torch.where(self.atoms.active, self.atoms.values, 0.0), standard_cdf(scores)[..., None]
+            below = standard_cdf((at[..., None] - self.loc[..., None, :]) / self.scale[..., None, :])
+            below = torch.cat((below, (at[:, None] <= at[..., None]).expand(*below.shape[:-1], -1)), -1)
+            ends = (weights[..., None, :] * below).sum(-1)  # the cumulative probability at each atom
+            hit, total = (ends - masses <= share) & (share < ends), smooth.sum(-1).clamp(min=1e-30)
+            left = (share[..., 0] - (masses * (ends <= share)).sum(-1)) / total
+            x = _smooth_quantile(self.loc, self.scale, smooth / total[..., None], _probit(left))
+            x = torch.where(hit.any(-1), torch.where(hit, at, -math.inf).amax(-1), x)
+        return x if self.bounds is None else x.clamp(self.bounds.low, self.bounds.high)
 
     def _components(self) -> Normal:
         bounds = self.bounds and Bounds(self.bounds.low.unsqueeze(-1), self.bounds.high.unsqueeze(-1))
@@ -147,3 +194,23 @@ class Mixture(Distribution):
         log_density = (log_heights + standard_log_density(offsets / self.scale.unsqueeze(-2))).logsumexp(-1)
         expected = (standard_log_density(z).softmax(0) * log_density).sum(0)
         return -(log_weights.exp() * inside * expected).sum(-1)
+
+
+def _probit(share: Tensor) -> Tensor:
+    return torch.special.ndtri(share.clamp(_LEAST_TAIL, 1 - _LEAST_TAIL))
+
+
+def _smooth_quantile(loc: Tensor, scale: Tensor, weights: Tensor, scores: Tensor) -> Tensor:
+    """It lies between the components' own quantiles. Bisection closes in on it, and a step of Newton's ends."""
+    loc, scale, weights = (each.movedim(-1, 0).contiguous() for each in (loc, scale, weights))
+    low, high = torch.addcmul(loc, scale, scores).aminmax(dim=0)
+    if len(loc) == 1:
+        return low
+    x, reach = (low + high) / 2, (high - low) / 2
+    slope, wanted = 1 / (scale * ROOT_TWO), torch.erf(scores / ROOT_TWO)
+    for halving in range(1, _BISECTIONS + 1):
+        excess = (weights * ((x - loc) * slope).erf_()).sum(0).sub_(wanted)
+        x = torch.addcmul(x, reach, excess.sign_(), value=-(0.5**halving))
+    z, reach = (x - loc) * slope, reach * 0.5**_BISECTIONS
+    density = (weights * slope * (-z * z).exp()).sum(0) * (2 / math.sqrt(math.pi))
+    return x - (((weights * z.erf()).sum(0) - wanted) / density.clamp(min=1e-30)).clamp(-reach, reach)

@@ -21,6 +21,10 @@ REACH = 8.0
 """Standard deviations beyond which moments see no mass."""
 
 
+MOST_SCORE = 6.0
+"""Normal scores are cut off here, so that one outlier cannot decide a correlation."""
+
+
 class Bounds(NamedTuple):
     """Each column's limits, [W], infinite where none is declared."""
 
@@ -94,7 +98,23 @@ class Normal(Distribution):
     def rsample(self, generator: torch.Generator | None = None) -> Tensor:
         loc = self.loc
         noise = torch.randn(loc.shape, generator=generator, dtype=loc.dtype, device=loc.device)
-        return self._censor(torch.addcmul(loc, self.scale, noise))
+        return self.quantile(noise)
+
+    @property
+    def has_masses(self) -> bool:
+        return self.bounds is not None
+
+    def quantile(self, scores: Tensor) -> Tensor:
+        """The values at which the cumulative probability is that of these standard normal scores."""
+        return self._censor(torch.addcmul(self.loc, self.scale, scores))
+
+    def normal_scores(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The least and the greatest score whose `quantile` is `x`. They differ only where `x` has a mass."""
+        x, on_low, on_high = (x, None, None) if self.bounds is None else self.bounds.snap(x)
+        z = ((x - self.loc) / self.scale).clamp(-MOST_SCORE, MOST_SCORE)
+        if on_low is None or on_high is None:
+            return z, z
+        return z.masked_fill(on_low, -REACH), z.masked_fill(on_high, REACH)
 
     def column_log_prob(self, x: Tensor) -> Tensor:
         """The log of a density between the bounds, and of a mass on them."""

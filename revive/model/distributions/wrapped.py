@@ -41,13 +41,19 @@ class Wrapped(Distribution):
         return wrap_last(self.inner.rsample(generator), self.count)
 
     def column_log_prob(self, x: Tensor) -> Tensor:
-        with torch.no_grad():
-            apart = x - self.inner.mean
-            whole_turns = (wrap_last(apart, self.count) - apart).round()
-        return self.inner.column_log_prob(x + whole_turns)
+        return self.inner.column_log_prob(self._nearest(x))
+
+    def dependence(self, x: Tensor, known: Tensor | None = None) -> Tensor:
+        return self.inner.dependence(self._nearest(x), known)
 
     def entropy(self) -> Tensor:
         return self.inner.entropy()
 
     def map(self, fn: TensorMap) -> "Wrapped":
         return Wrapped(self.inner.map(fn), self.count)
+
+    def _nearest(self, x: Tensor) -> Tensor:
+        with torch.no_grad():
+            apart = x - self.inner.mean
+            whole_turns = (wrap_last(apart, self.count) - apart).round()
+        return x + whole_turns

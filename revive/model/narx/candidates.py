@@ -26,7 +26,6 @@ class NetworkStructure(NodeStructure):
     product_lags: int = 0
     ridge: float = 1e-8
     """The penalty on the NARX weights, for each row."""
-    noise: NoiseStructure = NoiseStructure()
     learns_mean: bool = True
     """If false, the mean is the NARX model's, and the network gives only the noise."""
     logistic: bool = False
@@ -124,8 +123,8 @@ class _Candidates:
 
     def _noise(self, order: Terms) -> NoiseStructure:
         if order not in self._noises:
-            setup, residuals = self.setup, self.fits.residuals(order, self._ridge(order))
-            self._noises[order] = select_noise(setup, self.fits.rows.window, residuals, _reads_its_state(setup))
+            setup, design = self.setup, self.fits.design_of(order)
+            self._noises[order] = select_noise(setup, self.fits.rows.window, design, _reads_its_state(setup))
         return self._noises[order]
 
 

@@ -13,7 +13,7 @@ from revive.model.head import STD_FLOOR
 from revive.model.narx.features import Features
 from revive.model.narx.least_squares import lagged_features, solve, squared_errors, with_hidden_zero
 from revive.model.narx.polynomial import PolynomialNARX, Terms
-from revive.model.nodes.base import NodeSetup, Residuals
+from revive.model.nodes.base import Design, NodeSetup
 
 SELECTION_ROWS = 24_000  # over all folds
 MOST_FEATURES = 384
@@ -54,11 +54,9 @@ class CrossValidation:
         """The log of each column's held-out error under the best ridge, and that ridge."""
         return self._errors(terms, self.training_gram, self.held_out_gram)
 
-    def residuals(self, order: Terms, ridge: float) -> Residuals:
+    def design_of(self, order: Terms) -> Design:
         terms = [*self.terms(order), *self.random_features, self.constant]
-        regressors, weights = self.design[..., terms], solve(self.training_gram, terms, self.width, max(ridge, 1e-8))
-        errors = self.design[..., -self.width :] - regressors @ weights
-        return Residuals(regressors, self.design[..., self.constant] > 0, errors)
+        return Design(self.design[..., terms], self.design[..., self.constant] > 0)
 
     def best_products(self, lags: int) -> Terms:
         """Those with the least error, which may be none. Each weight is charged for, as by Schwarz's criterion.

@@ -1,29 +1,28 @@
-"""Chooses the form of a node's noise: saturation, point masses, a least std and a mixture."""
+"""Finds a node's saturation, point masses and least std, and the richest form of noise that it may be tried with."""
 
 from torch import Tensor
 
 from revive.dataset import Rows, Slot
-from revive.model.head import STD_FLOOR, NoiseStructure, declared_bounds
+from revive.model.head import NoiseStructure, declared_bounds
 from revive.model.narx.point_masses import Cause, explain_point_mass
-from revive.model.nodes.base import NodeSetup, Residuals
+from revive.model.nodes.base import Design, NodeSetup
 
 _LEAST_MASS = 0.01
 _OVER_NEIGHBOURS = 5
 _LEAST_ROWS = 2000  # with fewer, a mixture learns the sample and not the noise
 _COARSEST = 0.01  # of the range: a setpoint with a few levels is not a coarse sensor
-_SKEW, _KURTOSIS = 0.25, 0.5
 
 Limits = tuple[tuple[float | None, float | None], ...]
 """For each continuous column, its normalised limit below and above, as in `NoiseStructure`."""
 
 
-def select_noise(setup: NodeSetup, rows: Rows, residuals: Residuals, may_saturate: bool) -> NoiseStructure:
-    """`rows`, [M, 1, N], are those of the residuals. `may_saturate` is for a transition that reads its state."""
+def select_noise(setup: NodeSetup, rows: Rows, design: Design, may_saturate: bool) -> NoiseStructure:
+    """`rows`, [M, 1, N], are those of the design. `may_saturate` is for a transition that reads its state."""
     settings, slots = setup.settings.model, _continuous_slots(setup)
     columns = [_known_cells(setup, rows, slot) for slot in slots]
     limits: Limits = ()
     if may_saturate:
-        causes = [_causes(setup, rows, residuals, slot) for slot in slots]
+        causes = [_causes(setup, rows, design, slot) for slot in slots]
         limits = _limits(setup, causes)
         # A state leaves its bound gradually, as a censored normal does. From a point mass it would jump.
         dropped = ("held", "limit") if limits else ("held",)
@@ -31,21 +30,16 @@ def select_noise(setup: NodeSetup, rows: Rows, residuals: Residuals, may_saturat
     else:
         masses = [_point_masses(slot, cells) for slot, cells in zip(slots, columns, strict=True)]
     if setup.node.options.loss_type != "nll":
-        return NoiseStructure(limits=limits)
+        return NoiseStructure(limits=limits, rank=setup.joint_noise.rank)
     floors = tuple(_resolution(cells) / 12**0.5 for cells in columns)  # the std of the sensor's rounding
-    errors = residuals.errors[residuals.usable][:, [slot.start for slot in slots]]
     return NoiseStructure(
-        components=settings.mixture if needs_mixture(errors) else 1,
+        components=settings.mixture if slots and design.usable.sum() >= _LEAST_ROWS else 1,
+        rank=setup.joint_noise.rank,
         point_masses=tuple(masses) if settings.point_masses and any(masses) else (),
         floors=floors if any(floors) else (),
         limits=limits,
         calibrates_from_mean=True,
     )
-
-
-def select_limits(setup: NodeSetup, rows: Rows, residuals: Residuals) -> Limits:
-    """The ends of a state's logged range that it was driven against. Empty if none, or without `model.saturation`."""
-    return _limits(setup, [_causes(setup, rows, residuals, slot) for slot in _continuous_slots(setup)])
 
 
 def describe_limits(setup: NodeSetup, limits: Limits) -> list[str]:
@@ -65,16 +59,6 @@ def describe_limits(setup: NodeSetup, limits: Limits) -> list[str]:
     return sentences
 
 
-def needs_mixture(errors: Tensor) -> bool:
-    """Whether some column of held-out errors, [N, W], is skewed, flat-topped or heavy-tailed."""
-    if len(errors) < _LEAST_ROWS or not errors.numel():
-        return False
-    std = errors.std(0)
-    z = (errors - errors.mean(0)) / std
-    not_normal = (z.pow(3).mean(0).abs() > _SKEW) | ((z.pow(4).mean(0) - 3).abs() > _KURTOSIS)
-    return bool((not_normal & (std > 10 * STD_FLOOR)).any())
-
-
 def _resolution(cells: Tensor) -> float:
     values = cells.unique()
     if not 1 < len(values) < len(cells) / 4:
@@ -90,14 +74,14 @@ def _known_cells(setup: NodeSetup, rows: Rows, slot: Slot) -> Tensor:
     return rows.values[setup.name][..., slot.start][rows.known[setup.name][..., slot.start]]
 
 
-def _causes(setup: NodeSetup, rows: Rows, residuals: Residuals, slot: Slot) -> dict[float, Cause]:
+def _causes(setup: NodeSetup, rows: Rows, design: Design, slot: Slot) -> dict[float, Cause]:
     """The point masses of one column of a state, each with its cause. A declared bound needs no proof."""
     cells, causes = _known_cells(setup, rows, slot), {}
     state = setup.task.base(setup.name)
-    usable = residuals.usable & (rows.known[state] & rows.known[setup.name])[:, 0, :, slot.start]
+    usable = design.usable & (rows.known[state] & rows.known[setup.name])[:, 0, :, slot.start]
     before, after = (rows.values[name][:, 0, :, slot.start][usable] for name in (state, setup.name))
     for at in _point_masses(slot, cells):
-        regressors, outward = residuals.regressors[usable], _outward(slot, at)
+        regressors, outward = design.regressors[usable], _outward(slot, at)
         declared = _is_at(slot, at, slot.column.low) or _is_at(slot, at, slot.column.high)
         cause = explain_point_mass(regressors, before, after, at, outward, _resolution(cells))
         causes[at] = "limit" if declared and outward else cause

@@ -12,7 +12,7 @@ from torch import Generator, Tensor, nn
 from revive.dataset import Rows, Scale, Split, Values
 from revive.model.constants import Constant
 from revive.model.counters import build_embedding
-from revive.model.head import NoiseStructure
+from revive.model.head import NoiseStructure, joint_rank
 from revive.model.prediction import Prediction
 from revive.task import Expert, NetworkShape, Node, Section, Settings, Task
 
@@ -36,14 +36,14 @@ class NodeStructure(Section):
 
     kind: str
     shape: NetworkShape
+    noise: NoiseStructure = NoiseStructure()
 
 
-class Residuals(NamedTuple):
-    """A quick fit's one-step errors on held-out rows, from which the form of the noise is chosen."""
+class Design(NamedTuple):
+    """The regressors of a quick fit, by which point masses and limits are told apart."""
 
     regressors: Tensor  # [M, N, terms]
     usable: Tensor  # [M, N]
-    errors: Tensor  # [M, N, W]
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,22 @@ class NodeSetup:
     def node(self) -> Node:
         return self.task.nodes[self.name]
 
+    @property
+    def joint_noise(self) -> NoiseStructure:
+        """Normal noise that its columns share, as far as the settings allow and as far as it can learn that."""
+        most = self.settings.model.noise_rank * (self.name in self.observed and not self.node.options.frozen)
+        return NoiseStructure(rank=joint_rank(self.scaling[self.name], most))
+
 
 def resolve_shape(task: Task, name: str, settings: Settings, defaults: Mapping[str, Any] = DEEP) -> NetworkShape:
     """The task file overrules the settings, and `defaults` fill in what both leave open."""
     shape = settings.transition if task.is_plant(name) else settings.policy
     return NetworkShape(**{**defaults, **shape.model_dump(exclude_none=True), **task.nodes[name].options.shape})
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """The `MaskedMean` of a single process."""
+    return torch.where(mask, values, 0.0).sum((1, 2)) / mask.sum((1, 2)).clamp(min=1)
 
 
 def numpy_generator(generator: Generator) -> np.random.Generator:
@@ -201,6 +212,9 @@ class LearnedNode(nn.Module, ABC):
 
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
         """Scales the noise on these rows to `std`, [M, W], wherever that is finite."""
+
+    def use_noise(self, noise: NoiseStructure) -> None:
+        """For a test: from now on it draws from this reduction of its structure's noise."""
 
     def raise_faults(self) -> None:
         """Reports what has gone wrong in its steps since the last call, as a step may not wait for the host."""

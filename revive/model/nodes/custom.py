@@ -8,9 +8,9 @@ from torch import Generator, Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import pad
 
-from revive.dataset import Values
+from revive.dataset import Split, Values
 from revive.errors import ReviveError
-from revive.model.head import Head, HeadPrediction, NoiseStructure
+from revive.model.head import Head, HeadPrediction
 from revive.model.nodes.base import NodeSetup, NodeStructure
 from revive.model.nodes.parametric import ParametricNode
 from revive.model.stored_keys import stores
@@ -43,7 +43,7 @@ class CustomNode(ParametricNode):
         super().__init__(setup, structure, generator)
         assert setup.expert is not None
         task, scaling, members, self._build = setup.task, setup.scaling, setup.settings.model.members, setup.expert
-        self.head = Head(members, scaling[self.name], NoiseStructure())
+        self.head = Head(members, scaling[self.name], structure.noise)
         self.spec = NodeSpec(
             self.name,
             inputs={name: self.embeddings.get(name, scaling[name]).width for name in self.inputs},
@@ -66,6 +66,10 @@ class CustomNode(ParametricNode):
     @classmethod
     def claims(cls, node: Node) -> bool:
         return node.custom is not None
+
+    @classmethod
+    def select_structure(cls, setup: NodeSetup, folds: Split, generator: Generator) -> NodeStructure:
+        return super().select_structure(setup, folds, generator).model_copy(update={"noise": setup.joint_noise})
 
     def forward(self, values: Values, state: None) -> tuple[HeadPrediction, None]:
         leading = values[self.inputs[0]].shape[1:3]

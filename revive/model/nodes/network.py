@@ -115,9 +115,6 @@ class NetworkNode(ParametricNode):
         }
         return [phrase for phrase, applies in phrases.items() if applies]
 
-    def describe_noise(self) -> list[str]:
-        return self.structure.noise.describe()
-
     def assumptions(self) -> list[str]:
         return describe_limits(self.setup, self.structure.noise.limits)
 

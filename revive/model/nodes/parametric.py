@@ -8,12 +8,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from revive.dataset import Rows
+from revive.model.correlation import fitted_loadings
 from revive.model.distributions.normal import TOLERANCE
-from revive.model.head import STD_FLOOR, Head, HeadPrediction
+from revive.model.head import STD_FLOOR, Head, HeadPrediction, NoiseStructure
 from revive.model.nodes.base import LearnedNode, MaskedMean
 from revive.model.stored_keys import stores
 
-_MIXTURE_COLUMNS = 4  # a mixture's likelihood is costly, so wider nodes fit it on a part of each batch
+_SHAPE_COLUMNS = 4  # mixtures and copulas are costly, so wider nodes fit them on a part of each batch
 
 
 @stores("head")
@@ -30,21 +31,24 @@ class ParametricNode(LearnedNode):
         if (loss_type := self.setup.node.options.loss_type) != "nll":
             error = self.setup.scaling[self.name].difference(_differentiable_mode(prediction), target)
             return mean(error.abs() if loss_type == "mae" else error.square(), usable).sum(-1)
-        usable = self.head.by_column(usable)
+        head, known, usable = self.head, usable, self.head.by_column(usable)
         if not fitting:
-            return mean(-prediction.distribution.column_log_prob(target), usable).sum(-1)
+            loss = mean(-prediction.distribution.column_log_prob(target), usable).sum(-1)
+            return loss - mean(prediction.distribution.dependence(target, known), known.any(-1))
         # A mixture's likelihood favours its tallest component and lets the mean drift. So a single normal is fitted
         # for the mean and the std, and the mixture for the shape around them.
         nll = -prediction.without_mixture.column_log_prob(target)
         loss = mean(nll * self._beta_weights(prediction, usable, mean), usable).sum(-1)
-        if self.head.components == 1:
-            return loss
-        some = math.ceil(rows.batch * max(0.25, _MIXTURE_COLUMNS / self.head.continuous))
-        mixture_nll = -prediction.mixture_only(some).column_log_prob(target[:, :, :some])
-        return (loss + mean(mixture_nll, usable[:, :, :some]).sum(-1)) / 2
+        some = math.ceil(rows.batch * max(0.25, _SHAPE_COLUMNS / max(head.continuous, 1)))
+        target, usable, known = (each[:, :, :some] for each in (target, usable, known))
+        if head.mixed:
+            loss = loss - mean(prediction.only("shape", some).column_log_prob(target), usable).sum(-1)
+        if head.joint:  # fitted to the columns' distributions as they are (Joe and Xu 1996)
+            loss = loss - mean(prediction.only("raw_loadings", some).dependence(target, known), known.any(-1))
+        return loss / 2 if head.mixed else loss
 
     def calibrate(self, rows: Rows, usable: Tensor, mean: MaskedMean, refitted: bool) -> None:
-        """Where no loss has trained a column's std, makes it the size of the held-out errors."""
+        """Where no loss has trained the std or the correlations, makes them those of the held-out errors."""
         prediction, head, first = self.teacher_forced(rows), self.head, self.head.first_numeric
         target, usable = rows.window.values[self.name][..., first:], usable[..., first:]
         # These losses ignore the std. Free runs may still have moved it, since near a bound it shifts the mean.
@@ -59,10 +63,30 @@ class ParametricNode(LearnedNode):
             usable = usable & ~_on_point_mass(head, target)
         error = self.setup.scaling[self.name].difference(centre, target)
         self._scale_std(std, usable, mean, mean(error.square(), usable).sqrt(), untrained)
+        self.correlate(rows, mean)
+
+    def correlate(self, rows: Rows, mean: MaskedMean) -> None:
+        """Gives the members whose loadings no loss has trained the correlations of their errors on these rows."""
+        head, window = self.head, rows.window
+        if head.loadings is None:
+            return
+        prediction, target = self.teacher_forced(rows), window.values[self.name]
+        nearest = prediction.point + self.setup.scaling[self.name].difference(target, prediction.point)
+        low, high = prediction.marginals.normal_scores(nearest[..., -head.continuous :])
+        usable = window.usable(self.name, self.inputs)[..., -head.continuous :] & (low == high)
+        untrained = mean(prediction.raw_loadings.abs().sum(-1), window.valid) == 0
+        fitted = fitted_loadings(low, usable, mean, head.loadings.shape[-1] - 1)[:, None, None]
+        head.loadings.copy_(torch.where(untrained.view(-1, 1, 1, 1, 1), fitted, head.loadings))
 
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
         usable, std = usable[..., self.head.first_numeric :], std[..., self.head.first_numeric :]
         self._scale_std(self.teacher_forced(rows).scale, usable, mean, std, std.isfinite())
+
+    def describe_noise(self) -> list[str]:
+        return self.structure.noise.describe()
+
+    def use_noise(self, noise: NoiseStructure) -> None:
+        self.head.use(noise)
 
     def _scale_std(self, predicted: Tensor, usable: Tensor, mean: MaskedMean, std: Tensor, chosen: Tensor) -> None:
         """Makes the root mean square of the `predicted` std equal `std`, [M, numeric], in the `chosen` columns."""

@@ -12,8 +12,8 @@ from revive.errors import ReviveError
 from revive.logs.findings import counted
 from revive.model.belief import Belief
 from revive.model.constants import Constant
-from revive.model.head import Head, HeadPrediction, NoiseStructure
-from revive.model.nodes.base import Contest, NodeSetup, NodeStructure, numpy_generator, resolve_shape
+from revive.model.head import Head, HeadPrediction
+from revive.model.nodes.base import Contest, NodeSetup, NodeStructure, masked_mean, numpy_generator, resolve_shape
 from revive.model.nodes.filtered import FilteredNode
 from revive.model.physics.candidates import Candidate, Candidates, Criterion
 from revive.model.physics.equations import Equations
@@ -30,6 +30,7 @@ from revive.task import Node
 _UNITS = 4, 8, 16
 _CELLS_PER_WEIGHT = 10
 _MISFIT = 0.05
+_CORRELATED_ROWS = 4096
 _BETTER = 0.02  # off the log error, for more units to be tried
 
 
@@ -66,7 +67,7 @@ class PhysicsNode(FilteredNode):
     def __init__(self, setup: NodeSetup, structure: PhysicsStructure, generator: Generator) -> None:
         super().__init__(setup, structure, generator)
         members, equations = setup.settings.model.members, Equations(setup)
-        self.head = Head(members, equations.scale, NoiseStructure())
+        self.head = Head(members, equations.scale, structure.noise)
         self.delays = constant([0] * max(sum(equations.widths), 1))
         self.past, self.frozen = setup.settings.model.history, True
         states, pushed = len(equations.names), len(equations.names) * structure.disturbances
@@ -174,7 +175,8 @@ class PhysicsNode(FilteredNode):
         return self.filter.predicted(belief, inputs, simulated and not self._unfitted)
 
     def _prediction(self, state: Tensor, inputs: Tensor, mean: Tensor, std: Tensor) -> HeadPrediction:
-        return _Solution(self.head, mean[..., :0], mean, std, torch.zeros_like(mean), mean[..., :0])
+        logits, _, *zeros = mean.new_zeros(*mean.shape[:-1], self.head.outputs).split(self.head.sizes, -1)
+        return _Solution(self.head, logits, mean, std, *zeros)
 
 
 def _structure(setup: NodeSetup, candidate: Candidate) -> PhysicsStructure:
@@ -182,6 +184,7 @@ def _structure(setup: NodeSetup, candidate: Candidate) -> PhysicsStructure:
     return PhysicsStructure(
         kind=PhysicsNode.kind,
         shape=resolve_shape(setup.task, setup.name, setup.settings),
+        noise=setup.joint_noise,
         integrator=system.integrator,
         criterion=candidate.criterion,
         disturbances=system.order > system.states,
@@ -192,3 +195,6 @@ def _structure(setup: NodeSetup, candidate: Candidate) -> PhysicsStructure:
 
 def _finish(candidates: Candidates, candidate: Candidate, node: PhysicsNode, training: Split) -> None:
     node.filter.load(candidates.completed(candidate, training.allowed).members)
+    steps = node.setup.settings.cloning.window
+    starts = training.evenly_spaced(_CORRELATED_ROWS // steps + 1, steps, rollout=False)
+    node.correlate(training.windows(starts, steps, node.past), masked_mean)

@@ -12,7 +12,7 @@ from revive.errors import ReviveError
 from revive.logs.findings import counted
 from revive.model.backbones import Inputs, build_backbone
 from revive.model.belief import Belief
-from revive.model.head import Head, HeadPrediction, NoiseStructure
+from revive.model.head import Head, HeadPrediction
 from revive.model.narx.noise import describe_limits
 from revive.model.nodes.base import SHALLOW, Contest, NodeSetup, NodeStructure, numpy_generator, resolve_shape
 from revive.model.nodes.filtered import FilteredNode
@@ -37,7 +37,6 @@ class StateSpaceStructure(NodeStructure):
     stable: bool
     horizon: int
     """The least rows in a window of the fit."""
-    noise: NoiseStructure
 
 
 @stores("input_mean", "input_inverse_std", "filter", "backbone")
@@ -130,9 +129,6 @@ class StateSpaceNode(FilteredNode):
             "unstable": not structure.stable,
         }
         return [phrase for phrase, applies in phrases.items() if applies]
-
-    def describe_noise(self) -> list[str]:
-        return self.structure.noise.describe()
 
     def assumptions(self) -> list[str]:
         return describe_limits(self.setup, self.structure.noise.limits)

@@ -43,7 +43,9 @@ class ModelSettings(Section):
     forget: float = Field(default=0.2, ge=0, le=1)
     """The share of training windows whose history is cut short, so that nodes also learn to do without."""
     mixture: int = Field(default=3, ge=1, le=16)
-    """Normal components for a node whose held-out errors are skewed, bimodal or heavy-tailed. 1 switches this off."""
+    """Normal components in each column's noise, if held-out runs favour a mixture. 1 switches this off."""
+    noise_rank: int = Field(default=8, ge=0, le=64)
+    """The most factors that the noise of a node's columns shares. With 0, each column is drawn on its own."""
     input_clipping: bool = True
     """Clip the state that a transition's network sees to the logged range, so only its linear parts extrapolate."""
     saturation: bool = True
