@@ -10,30 +10,23 @@ import argparse
 from functools import partial
 from pathlib import Path
 
-import pandas as pd
 import results
 from accuracy import summary
-from baselines.logs import Arrays
+from scoring.exports import exports_of
 from scoring.tasks import score
 
 import revive
 
 EQUATIONS = Path(__file__).with_name("physics")
 TASKS = ("emps", "tanks", "building", "building_without_gains")
-TRAINING_HOURS = 23 * 24
-
-
-def building_logs(table: pd.DataFrame) -> Arrays:
-    columns = {"state": "Ti", "action": "Ph", "external": "Ta"}
-    return {name: table[[column]].to_numpy() for name, column in columns.items()} | {"index": [len(table)]}
 
 
 def measure(task: str, data: Path, run: Path, seed: int) -> results.Result:
     path = data / task / "physics.yaml" if task == "emps" else EQUATIONS / f"{task}.yaml"
     if task.startswith("building"):
-        table = pd.read_csv(data / "building" / "demo_data.csv")
-        minutes = results.train(path, building_logs(table[:TRAINING_HOURS]), run, seed, [])
-        figures = revive.evaluate(run, building_logs(table[TRAINING_HOURS:]), horizon=24)
+        building = exports_of(data / "building", run.parent)
+        minutes = results.train(path, building.train, run, seed, [])
+        figures = revive.evaluate(run, building.test, horizon=24)
         error = figures["free_run"]["columns"]["Ti"]["best"]["rmse"]
     else:
         minutes = results.train(path, data / task / "train.npz", run, seed, [])

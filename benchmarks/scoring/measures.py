@@ -34,16 +34,25 @@ def what_if(simulate: Simulate, log: Log, plant: Step) -> float:
 
 def realism(simulate: Simulate, log: Log) -> float:
     rows = log.windows(STEPS, WINDOWS)
-
-    def table(run: Arrays) -> np.ndarray:
-        state = np.concatenate([rows["state"][:, :1], run["next_state"][:, :-1]], axis=1)
-        cells = np.concatenate([state, run["action"], run["next_state"] - state], axis=-1)
-        return cells.reshape(-1, cells.shape[-1])
-
-    true, made = table(rows), table(simulate(rows["state"][:, 0], rows["external"], None))
+    true, made = _table(rows, rows), _table(rows, simulate(rows["state"][:, 0], rows["external"], None))
     directions = np.random.default_rng(0).normal(size=(true.shape[1], 64))
     directions = directions / np.linalg.norm(directions, axis=0) / _spread(true)[:, None]
     return float(np.abs(np.sort(true @ directions, axis=0) - np.sort(made @ directions, axis=0)).mean())
+
+
+def energy(simulate: Simulate, log: Log) -> float:
+    """The energy score of the same rows, each against the logged one of its own step, from two runs a window."""
+    rows = {name: np.concatenate([cells, cells]) for name, cells in log.windows(STEPS, WINDOWS).items()}
+    true = _table(rows, rows)
+    made = _table(rows, simulate(rows["state"][:, 0], rows["external"], None))
+    miss, apart = (made - true) / _spread(true), (made - np.roll(made, len(made) // 2, 0)) / _spread(true)
+    return float((np.linalg.norm(miss, axis=1) - np.linalg.norm(apart, axis=1) / 2).mean())
+
+
+def _table(rows: Arrays, run: Arrays) -> np.ndarray:
+    state = np.concatenate([rows["state"][:, :1], run["next_state"][:, :-1]], axis=1)
+    cells = np.concatenate([state, run["action"], run["next_state"] - state], axis=-1)
+    return cells.reshape(-1, cells.shape[-1])
 
 
 def _relative_error(predicted: np.ndarray, true: np.ndarray, log: Log) -> float:

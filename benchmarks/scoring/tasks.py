@@ -48,13 +48,16 @@ def score(rollout: Rollout, data: Path) -> Figures:
         return {f"{group}, {task.unit}": float(mean) for group, mean in zip(task.groups, means, strict=True)}
     if data.name in EPISODIC:
         return episode_figures(rollout, Log.read(data), runpy.run_path(str(data / "reward.py"))["get_reward"])
+    return score_windows(simulate_with(rollout), data)
 
+
+def simulate_with(rollout: Rollout) -> measures.Simulate:
     def simulate(state: np.ndarray, external: np.ndarray, action: np.ndarray | None) -> Arrays:
         given = {"external": external} if external.shape[-1] else {}
         given |= {} if action is None else {"action": action}
         return rollout({"state": state}, given, steps=external.shape[1], sample=action is None, seed=0)
 
-    return score_windows(simulate, data)
+    return simulate
 
 
 def score_windows(simulate: measures.Simulate, data: Path) -> Figures:

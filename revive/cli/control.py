@@ -31,6 +31,9 @@ def add_to(commands: Commands) -> None:
     )
     add_list(parser, "--node", "NAME", "an action that the controller sets")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the plant's noise (default: 0)")
+    parser.add_argument(
+        "--temperature", type=float, default=1.0, metavar="X", help="multiplies that noise (default: 1)"
+    )
 
     parser = add_command(commands, "export", "write the policy or the simulator as a checked ONNX file", _export)
     parser.add_argument("run", metavar="RUN", help="the folder of a run")

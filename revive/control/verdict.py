@@ -67,6 +67,8 @@ class Verdict(Section):
     format: int = FORMAT
     horizon: int
     starts: int
+    temperature: float = 1.0
+    """What the plant's noise was multiplied by, except for `bias`."""
     new: Outcome
     old: Outcome
     gain: Estimate
@@ -89,15 +91,21 @@ def judge(env: ModelEnv, controller: Controller) -> Comparison:
     """Both controllers get the same held-out starts and the same noise."""
     simulator, starts = env.simulator, env.starts
     rows, count = starts.validation_windows(max(1, min(env.settings.verdict.rollouts, _MOST_STEPS // starts.horizon)))
-    new, old = (env.rollout(rows, acting, env.fixed_noise(1)) for acting in (controller.acting(rows), {}))
+    temperature = env.settings.verdict.temperature
+    new, old = (
+        env.rollout(rows, acting, simulator.tempered(env.fixed_noise(1), temperature))
+        for acting in (controller.acting(rows), {})
+    )
+    as_logged = old if temperature == 1 else env.rollout(rows, {}, env.fixed_noise(1))
     env.raise_faults()
     gain = Estimate.of(_returns(new, count) - _returns(old, count))
     logged, known = _logged(env, rows, count)
-    bias = Estimate.of(_returns(old, count)[:, known] - logged) if starts.whole and known.any() else None
+    bias = Estimate.of(_returns(as_logged, count)[:, known] - logged) if starts.whole and known.any() else None
     outweighed = bias is not None and bias.has_sign and abs(bias.mean) > abs(gain.mean) / 2
     verdict = Verdict(
         horizon=starts.horizon,
         starts=count,
+        temperature=temperature,
         new=_outcome(env, controller.name, new, count),
         old=_outcome(env, _old_name(env), old, count),
         gain=gain,
@@ -162,6 +170,8 @@ def _sentences(verdict: Verdict, period: float | None) -> tuple[str, ...]:
         f"with 95% intervals: {new.returns} for {new.name}, and {old.returns} for {old.name}. "
         + (f"From the same starts, the plant really earned {logged}." if logged else "No log is as long as that."),
     ]
+    if verdict.temperature != 1:
+        sentences.append(f"Both ran with {verdict.temperature:g} times the noise that the logs show.")
     if verdict.bias and verdict.bias.has_sign and abs(verdict.bias.mean) > abs(gain.mean) / 10:
         sentences.append(
             f"Take care: the simulator {'over' if verdict.bias.mean > 0 else 'under'}rates {old.name} by "

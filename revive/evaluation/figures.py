@@ -8,9 +8,10 @@ import torch
 from loguru import logger
 
 from revive.errors import ReviveError
+from revive.evaluation.bands import SAMPLES
 from revive.evaluation.overlap import seen_in_training
 from revive.evaluation.replay import Replay
-from revive.evaluation.scores import SAMPLES, Accumulator, Scores, score_replays, score_single_steps
+from revive.evaluation.scores import Accumulator, Scores, score_replays, score_single_steps
 from revive.logs.clock import to_steps
 from revive.model import failure_rates
 

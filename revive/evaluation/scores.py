@@ -7,6 +7,7 @@ import torch
 from torch import Generator, Tensor
 
 from revive.dataset import Rows
+from revive.evaluation.bands import ROUNDING, SAMPLES, band
 from revive.evaluation.baselines import unchanged
 from revive.evaluation.replay import Replay
 from revive.evaluation.targets import (
@@ -22,9 +23,6 @@ from revive.evaluation.targets import (
 from revive.model import Simulator
 
 Arrays = dict[str, np.ndarray]
-
-SAMPLES = 19  # a 20th draw from the same distribution lies between the least and the greatest 18 times in 20: 90%
-_ROUNDING = 1e-6  # normalised
 
 
 class Accumulator:
@@ -80,7 +78,7 @@ def score_replays(replay: Replay, starts: Tensor, steps: int, generator: Generat
             "linear": in_raw_units(simulator, targets, replay.linear_model.free_run(one))[0],
         }
         figures = _errors(targets, predictions, logged)
-        figures |= _sample_errors(targets, in_raw_units(simulator, targets, samples), logged)
+        figures |= _sample_errors(simulator, targets, in_raw_units(simulator, targets, samples), logged)
         # Each sample follows one member, so a member that runs away shows here even if the mean of all hides it.
         clamped, outside_logs = range_flags(simulator, targets, best)
         figures["clamped"] = np.maximum(range_flags(simulator, targets, samples)[0].mean(2), clamped)
@@ -121,16 +119,17 @@ def _errors(targets: Sequence[Target], predictions: Arrays, logged: np.ndarray) 
     return figures
 
 
-def _sample_errors(targets: Sequence[Target], samples: np.ndarray, logged: np.ndarray) -> Arrays:
+def _sample_errors(simulator: Simulator, targets: Sequence[Target], samples: np.ndarray, logged: np.ndarray) -> Arrays:
     """`samples` is [T, B, SAMPLES, columns]. A category has no order, and so no band."""
     error = absolute_errors(targets, samples, logged[:, :, None])
-    slack = _ROUNDING * np.array([target.slot.half_range for target in targets])
+    slack = ROUNDING * np.array([target.slot.half_range for target in targets])
     samples = side_by_side(targets, samples)
     middle = samples.mean(2)
     logged = np.where(
         [each.slot.column.wraps for each in targets], middle + differences(targets, logged, middle), logged
     )
-    inside = (samples.min(2) - slack <= logged) & (logged <= samples.max(2) + slack)
+    low, high = band(simulator, targets, samples)
+    inside = (low - slack <= logged) & (logged <= high + slack)
     coverage = np.where([target.is_category for target in targets], np.nan, inside)
     return {"sampled/mse": (error**2).mean(2), "sampled/mae": error.mean(2), "coverage": coverage}
 

@@ -33,6 +33,8 @@ def dry_run(simulator: Simulator, context: Context) -> list[str]:
             raise ReviveError(f"{task.path}: {name!r} has a loss of its own, but no data. Add its array to the data.")
         if name not in simulator.likelihood_nodes:
             raise ReviveError(f"{task.path}: {name!r} predicts no distribution to give a loss. Remove its `loss_type`.")
+    if noisy := [name for name in simulator.hidden if task.nodes[name].options.noise != "auto"]:
+        raise ReviveError(f"{task.path}: {noisy[0]!r} has no data, so it has no noise. Remove its `noise`.")
     if context.settings.selection.measure == "nll" and adversarial.rounds and not simulator.likelihood_nodes:
         raise ReviveError("selection.measure is nll, but no logged node has a likelihood. Choose another measure.")
     for group in find_groups(task, simulator.observed):

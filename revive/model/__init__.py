@@ -4,6 +4,7 @@ Tensors are [M, T, B, W] throughout: members, steps, trajectories, columns.
 """
 
 from revive.model.backbones import Backbone, Inputs, build_backbone
+from revive.model.bands import Bands
 from revive.model.constants import Constant
 from revive.model.distributions import Categorical, Distribution, Joint, Normal
 from revive.model.distributions.base import TensorMap, draw_index, safe_sqrt, straight_through
@@ -25,6 +26,16 @@ from revive.model.nodes.computed import FunctionNode
 from revive.model.nodes.custom import NodeSpec
 from revive.model.prediction import Prediction
 from revive.model.safety_clamp import SafetyClamp
-from revive.model.simulator import Acting, Pick, Simulator, State, pick_agreed, pick_mode, pick_point, pick_sample
+from revive.model.simulator import (
+    Acting,
+    Pick,
+    Simulator,
+    State,
+    check_temperature,
+    pick_agreed,
+    pick_mode,
+    pick_point,
+    pick_sample,
+)
 from revive.model.stored_keys import NamedModules, escaped, load_tensors, stored_tensors, stores
 from revive.model.structure import ModelStructure, kind_of

@@ -20,7 +20,7 @@ class Ensemble:
         self.latest = self.simulator.rollout(self.simulator.begin(rows), given, steps, pick_agreed)
         return {name: self.simulator.scaling[name].mean(value) for name, value in self.latest.items()}
 
-    def sample(self, rows: Rows, given: Values, steps: int, generator: Generator) -> Values:
+    def sample(self, rows: Rows, given: Values, steps: int, generator: Generator, temperature: float = 1.0) -> Values:
         """Trajectories are dealt to the members in turn, from a random first one."""
         members, device = self.simulator.members, self.simulator.device
         first = int(torch.randint(members, (), generator=generator, device=device))
@@ -32,7 +32,8 @@ class Ensemble:
             return torch.stack([of_member[:, windows] for of_member, windows in zip(tensor, dealt, strict=True)])
 
         state = self.simulator.begin(rows.map(deal))
-        values = self.simulator.rollout(state, {k: deal(v) for k, v in given.items()}, steps, pick_sample(generator))
+        pick = self.simulator.tempered(pick_sample(generator), temperature)
+        values = self.simulator.rollout(state, {k: deal(v) for k, v in given.items()}, steps, pick)
         places = torch.arange(rows.batch, device=device) // members
         self.latest = {name: value[member_of, :, places].transpose(0, 1) for name, value in values.items()}
         return self.latest

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import NamedTuple
 
 import optree
@@ -9,6 +10,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from revive.dataset import Rows, Scale, Split, Values
+from revive.errors import ReviveError
 from revive.model.frames import Frames
 from revive.model.nodes.base import KINDS, LearnedNode, NodeSetup, NodeState
 from revive.model.nodes.computed import FunctionNode, ShiftNode, SumNode
@@ -16,7 +18,7 @@ from revive.model.prediction import Prediction
 from revive.model.safety_clamp import SafetyClamp
 from revive.model.stored_keys import NamedModules, stores
 from revive.model.structure import ModelStructure
-from revive.task import Expert, Node, Settings, Task
+from revive.task import HOTTEST, Expert, Node, Settings, Task
 
 
 class State(NamedTuple):
@@ -58,6 +60,12 @@ def pick_agreed(name: str, prediction: Prediction) -> Tensor:
 
 def pick_sample(generator: Generator | None) -> Pick:
     return lambda name, prediction: prediction.rsample(generator)
+
+
+def check_temperature(temperature: object) -> float:
+    if isinstance(temperature, bool) or not isinstance(temperature, Real) or not 0 <= float(temperature) <= HOTTEST:
+        raise ReviveError(f"`temperature` must be a number from 0 to {HOTTEST:g}, but is {temperature!r}.")
+    return float(temperature)
 
 
 @stores(node_modules="nodes")
@@ -168,6 +176,14 @@ class Simulator(nn.Module):
         window = rows.window
         given = {name: window.held(name) for name in (*self.task.externals, *imposed)}
         return self.rollout(self.begin(rows), given, rows.steps, pick)
+
+    def tempered(self, pick: Pick, temperature: float) -> Pick:
+        """With the plant's noise multiplied by this. A cloned controller keeps its own."""
+
+        def tempered_pick(name: str, prediction: Prediction) -> Tensor:
+            return pick(name, prediction if name in self.cloned_actions else prediction.tempered(temperature))
+
+        return pick if temperature == 1 else tempered_pick
 
     def fill(self, rows: Rows, names: Collection[str]) -> Rows:
         """The rows, with these nodes computed from each row's inputs. That is how hidden nodes get values."""

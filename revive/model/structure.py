@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, SerializeAsAny
 
 from revive.model import nodes
+from revive.model.bands import Bands
 from revive.model.nodes.base import KINDS, LearnedNode, NodeStructure, resolve_shape
 from revive.task import Node, Section, Settings, Task
 
@@ -34,6 +35,8 @@ class ModelStructure(Section):
     """Whether the logged inputs react to the plant."""
     fits_measurements: bool
     """Whether free-run fitting trains measurements. The checkpoints of format 1 have no optimiser state for them."""
+    bands: Bands = Bands()
+    """Calibrated once training has ended."""
 
     def reshaped(self, task: Task, settings: Settings) -> Self:
         """With the networks that this task and these settings ask for. What they leave open stays as it is."""

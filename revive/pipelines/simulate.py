@@ -18,7 +18,7 @@ from revive.errors import ReviveError, writing
 from revive.evaluation.wording import percent
 from revive.logs.clock import row_text, steps_text, to_row, to_steps
 from revive.logs.sources import Data, File
-from revive.model import Simulator
+from revive.model import Simulator, check_temperature
 from revive.pipelines.optimize import as_names, logs_for
 from revive.store import RunFolder, finished_policy, read_sample, replace_file
 from revive.training import Seeds
@@ -39,14 +39,16 @@ def simulate(
     nodes: str | Sequence[str] = (),
     policy: int | bool = False,
     seed: int = 0,
+    temperature: float = 1.0,
 ) -> list[str]:
     """Replays a stretch of the logs into `what_if.csv` and `what_if.png` in `out`, and returns remarks on it.
 
     A `controller` sets the `nodes`. `policy` is true for the run's latest, or a policy's number.
+    `temperature` multiplies the plant's noise.
     """
     if (controller is not None and policy is not False) or (nodes and controller is None):
         raise ReviveError("Give either --policy or --controller, and --node only with --controller.")
-    folder, out = RunFolder(run), Path(out).expanduser()
+    folder, out, temperature = RunFolder(run), Path(out).expanduser(), check_temperature(temperature)
     with Seeds(seed, torch.device("cpu")).borrowing_globals():
         simulator = folder.load()
         table = logged_table(simulator, logs_for(folder, simulator, data))
@@ -56,8 +58,9 @@ def simulate(
         if clash := sorted({name for name, _ in changes}.intersection(controlled)):
             raise ReviveError(f"The controller sets {clash[0]!r}, so it cannot also be held or scheduled.")
         learned_from = read_sample(folder.sample)[0]
-        result = what_if(simulator, table, learned_from, first, count, changes, chosen, controlled, seed)
+        result = what_if(simulator, table, learned_from, first, count, changes, chosen, controlled, seed, temperature)
     title = f"{steps_text(count, table.logs.period)} from {row_text(first, table.logs)}"
+    title += f", with {temperature:g} times the noise" if temperature != 1 else ""
     with writing(out):
         replace_file(out / "what_if.csv", as_csv(result, table.logs))
         plot_what_if(result, title, out / "what_if.png")

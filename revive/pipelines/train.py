@@ -13,6 +13,7 @@ from rich.text import Text
 
 from revive.cluster.packed_job import SimulatorLearnerFactory
 from revive.errors import ReviveError
+from revive.evaluation.bands import calibrate_bands
 from revive.evaluation.constants import constants_table, doubts
 from revive.evaluation.summary import summarise
 from revive.evaluation.tables import printable
@@ -116,9 +117,14 @@ def train_job(
         folder.write_record(earlier or record)  # so that an older release refuses a run that this one has resumed
         log_file.open(folder.log)
         run_phases(learner, simulator, folder, console, cluster, lambda: SimulatorLearnerFactory(job, simulator))
-        summary = summarise(simulator, learner.context.held_out, folder.path)
-        folder.write_record(record.model_copy(update={"finished": True}))
+        held_out = learner.context.held_out
+        summary = summarise(simulator, held_out, folder.path)
+        with console.status("Calibrating the bands"):
+            structure = record.structure.model_copy(update={"bands": calibrate_bands(simulator, held_out)})
+        folder.write_record(record.model_copy(update={"structure": structure, "finished": True}))
     console.print(summary)
+    for sentence in (each for node in simulator.networks.values() for each in node.conclusions()):
+        console.print(Text(sentence), soft_wrap=True)
     if (constants := constants_table(simulator)).rows:
         console.print(printable(constants))
     for doubt in doubts(simulator):

@@ -1,6 +1,7 @@
 """The simulator as users call it: NumPy arrays in raw units."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from numpy.typing import ArrayLike
 
 from revive.dataset import UNKNOWN, Rows, Table, Values
 from revive.errors import ReviveError, suggest
+from revive.evaluation.bands import SAMPLES, band
 from revive.evaluation.constants import declared_and_found
+from revive.evaluation.targets import side_by_side, targets_of
 from revive.evaluation.wording import percent
 from revive.logs.logs import Logs
-from revive.model import Ensemble, Simulator
+from revive.model import Ensemble, Simulator, check_temperature
 from revive.serve.policy import Arrays
 from revive.task import STEP, TRAJECTORY
 
@@ -43,16 +46,20 @@ class Environment:
         history: Mapping[str, ArrayLike] | None = None,
         sample: bool = False,
         seed: int | None = None,
+        temperature: float = 1.0,
     ) -> Arrays:
         """Simulates B trajectories and returns every node, [B, T, W].
 
         `start` holds each state, [B, W]. `given` holds the externals and any nodes to impose, [B, T, W]; `steps` is
         needed only when it is empty. `history` holds the rows before the start, [B, P, W], for nodes with memory.
         Its cells may be NaN, and so may a cell of a state in `start` if `history` has a reading of that column.
-        With `sample`, each trajectory follows one member and draws its noise from `seed`. Without, the result is the
-        members' mean. If nodes read `step_node_` or `traj`, `start` may hold those too, [B, 1]. By default the steps
-        count from the first row of `history`, and the trajectory is an unknown one.
+        With `sample`, each trajectory follows one member and draws its noise from `seed`, and `temperature` multiplies
+        the plant's noise. Without, the result is the members' mean. If nodes read `step_node_` or `traj`, `start` may
+        hold those too, [B, 1]. By default the steps count from the first row of `history`, and the trajectory is an
+        unknown one.
         """
+        if (temperature := check_temperature(temperature)) != 1 and not sample:
+            raise ReviveError("A run of means has no noise for `temperature` to multiply. Add `sample=True`.")
         task, simulator = self._task, self._simulator
         given, history = ({} if arrays is None else arrays for arrays in (given, history))
         unread = self._unread_externals
@@ -74,10 +81,27 @@ class Environment:
         generator = _generator(seed, simulator.device)
         with torch.no_grad():
             ensemble = Ensemble(simulator)
-            values = ensemble.sample(rows, imposed, steps, generator) if sample else ensemble.mean(rows, imposed, steps)
+            run = partial(ensemble.sample, generator=generator, temperature=temperature) if sample else ensemble.mean
+            values = run(rows, imposed, steps)
         simulator.raise_faults()
         self._warn_of_runaways(ensemble.latest, imposed)
         return {name: future[name] if name in future else self._decode(name, values) for name in task.nodes}
+
+    def band(self, samples: Mapping[str, ArrayLike]) -> tuple[Arrays, Arrays]:
+        """The low and the high end of the calibrated 90% band of each node, [T, W]. A category's are NaN.
+
+        `samples` is the result of `rollout` with `sample`, for at least 19 copies of one start.
+        """
+        simulator, runs = self._simulator, self._read("samples", samples, list(self._task.nodes), "[B, T, W]")
+        if (_agreed("trajectories", {"samples": runs}, axis=0) or 0) < SAMPLES:
+            raise ReviveError(f"A 90% band needs at least {SAMPLES} sampled trajectories. Repeat the start more often.")
+        low, high = {}, {}
+        for name, cells in runs.items():
+            targets = targets_of(simulator, [name])
+            drawn = side_by_side(targets, cells.transpose(1, 0, 2)[:, None])
+            ends = band(simulator, targets, drawn)[:, :, 0]
+            low[name], high[name] = np.where([each.is_category for each in targets], np.nan, ends)
+        return low, high
 
     @property
     def _unread_externals(self) -> dict[str, str]:

@@ -13,6 +13,9 @@ from revive.model import ModelStructure
 from revive.store.files import FORMAT
 from revive.task import Section, Settings, flatten
 
+# Versions up to 0.2.0 lacked these settings, and their runs go on as they began.
+_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {"data": {"mask_faults": False}, "adversarial": {"patience": 0}}
+
 
 class DataFile(Section):
     name: str
@@ -36,11 +39,11 @@ class RunRecord(Section):
 
     @field_validator("settings", mode="before")
     @classmethod
-    def _unmasked_unless_stated(cls, stored: Any) -> Any:
-        """Versions up to 0.2.0 masked no failed readings, and their runs go on in that way."""
-        if isinstance(stored, dict) and isinstance(stored.get("data"), dict):
-            return stored | {"data": {"mask_faults": False} | stored["data"]}
-        return stored
+    def _as_before_unless_stated(cls, stored: Any) -> Any:
+        if not isinstance(stored, dict):
+            return stored
+        sections = [name for name in _BEFORE_THEY_EXISTED if isinstance(stored.get(name), dict)]
+        return stored | {name: _BEFORE_THEY_EXISTED[name] | stored[name] for name in sections}
 
     @model_validator(mode="after")
     def _without_ignored_physics(self) -> Self:

@@ -12,7 +12,15 @@ from revive.task.parsing.task_file import parse_task, read_task
 from revive.task.parsing.yaml_file import parse_yaml, read_yaml
 from revive.task.physics import Physics, Quantity
 from revive.task.settings.aliases import RENAMED, former_names, present_name
-from revive.task.settings.control import ControlSettings, Limit, OptimiserName, Reading, SearchSettings, VerdictSettings
+from revive.task.settings.control import (
+    HOTTEST,
+    ControlSettings,
+    Limit,
+    OptimiserName,
+    Reading,
+    SearchSettings,
+    VerdictSettings,
+)
 from revive.task.settings.learning import (
     AdversarialSettings,
     GateSettings,

@@ -34,6 +34,7 @@ class NodeOptions:
     """None leaves the choice to the settings."""
     frozen: bool = False
     """The node keeps the weights that it starts with."""
+    noise: str = "auto"
 
 
 @dataclass(frozen=True)

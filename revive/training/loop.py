@@ -89,7 +89,8 @@ class Loop:
         for step in range(start.step + 1, phase.steps + 1):
             self._reseed(stream, step)
             metrics = phase.advance(step)
-            reason = phase.stop_reason()
+            fault = phase.stop_reason()
+            reason = fault or (phase.converged(step) if step < phase.steps else None)
             last = step == phase.steps or reason is not None
             validated = last or phase.validates(step)
             if validated or step == 1 or phase.logs_every_step:
@@ -97,7 +98,8 @@ class Loop:
                 self._stop_if_diverged(phase, last)
             self.recorder.progress(phase.name, step, phase.steps)
             if reason is not None:
-                self.recorder.warn(f"The {phase.name} phase stopped at step {step}: {reason}.")
+                say = self.recorder.warn if fault else self.recorder.tell
+                say(f"The {phase.name} phase stopped at step {step}: {reason}.")
                 return
             if step % interval == 0 and not last:
                 state = stored_tensors(phase)

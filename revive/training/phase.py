@@ -79,7 +79,11 @@ class Phase(nn.Module):
         return f"{self.name}.lr"
 
     def stop_reason(self) -> str | None:
-        """Why the phase should end before its last step."""
+        """What has gone wrong, so that the phase should end before its last step."""
+        return None
+
+    def converged(self, step: int) -> str | None:
+        """Why the steps after this one are not worth taking."""
         return None
 
     def finish(self) -> list[str]:

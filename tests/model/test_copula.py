@@ -77,7 +77,9 @@ def test_samples_follow_the_likelihood(kind):
         lambda x: (x[..., 0] == 0) & (x[..., 1] == -0.3),
         lambda x: (x[..., 0] == 1.5) * x[..., 1],
     ):
-        assert float(event(samples).double().mean()) == pytest.approx((event(grid).numpy() * probabilities).sum(), abs=5e-3)
+        assert float(event(samples).double().mean()) == pytest.approx(
+            (event(grid).numpy() * probabilities).sum(), abs=5e-3
+        )
 
 
 @given(st.integers(2, 12), st.integers(1, 4), st.integers(0, 10_000), st.sampled_from([0.3, 3.0, 100.0]))
@@ -123,7 +125,9 @@ def test_a_narrow_component_beside_a_wide_one_keeps_its_width():
 def test_beside_a_category_and_on_a_circle():
     inner, x = Copula(Normal(torch.tensor([0.0, 0.95]), torch.full((2,), 0.1)), LOADINGS), torch.tensor([-0.1, 1.05])
     joint = Joint([Categorical(torch.zeros(2)), Wrapped(inner, 1)])
-    assert float(joint.log_prob(torch.tensor([1, 0, -0.1, -0.95]))) == pytest.approx(float(inner.log_prob(x)) - math.log(2), 1e-4)
+    assert float(joint.log_prob(torch.tensor([1, 0, -0.1, -0.95]))) == pytest.approx(
+        float(inner.log_prob(x)) - math.log(2), 1e-4
+    )
 
 
 @pytest.mark.parametrize(("width", "rank"), [(2, 1), (4, 3), (20, 2)])

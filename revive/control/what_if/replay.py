@@ -15,7 +15,7 @@ from revive.dataset import Rows, Table, Values
 from revive.logs.allowed_values import around_mean
 from revive.logs.logs import Logs
 from revive.model import Simulator, pick_sample
-from revive.task import Column, Task
+from revive.task import Column
 
 BAND = (0.05, 0.95)
 _ROLLOUTS, _MOST_SIMULATED_STEPS = 200, 400_000
@@ -60,6 +60,7 @@ def what_if(
     controller: Controller | None,
     controlled: Collection[str],
     seed: int,
+    temperature: float = 1.0,
 ) -> WhatIf:
     """Externals are replayed, and every node that is not set responds. If nothing is set, the action is replayed.
 
@@ -77,26 +78,33 @@ def what_if(
     }
     given = {name: _encoded(simulator, name, raw, each) for name, raw in imposed.items()}
     noise = torch.Generator(simulator.device).manual_seed(seed)
-    values = simulator.rollout(simulator.begin(rows), given, steps, pick_sample(noise), acting)
+    pick = simulator.tempered(pick_sample(noise), temperature)
+    values = simulator.rollout(simulator.begin(rows), given, steps, pick, acting)
     simulator.raise_faults()
     running = simulator.running(values, torch.ones_like(rows.window.valid))
     samples = {name: _samples(simulator, values, running, name) for name in task.own if name in values}
     samples |= {name: _with_blank_row(raw[None]) for name, raw in imposed.items()}
     actions = sorted({*usual, *controlled, *(changed & task.nodes.keys())})
-    traces = _traces(task, samples, actions, table.logs, first)
+    traces = _traces(simulator, samples, actions, table.logs, first)
     outside = _outside(simulator, learned_from, actions, values)
     return WhatIf(first, traces, outside, float(simulator.clamped(values)[running].float().mean()))
 
 
-def _traces(task: Task, samples: dict[str, np.ndarray], actions: list[str], logs: Logs, first: int) -> list[Trace]:
+def _traces(
+    simulator: Simulator, samples: dict[str, np.ndarray], actions: list[str], logs: Logs, first: int
+) -> list[Trace]:
+    task = simulator.task
     groups = {"external": task.externals, "action": actions, "state": task.states}
     roles = {name: role for role, names in groups.items() for name in names}
     traces, labels = [], column_labels(task)
     for name, cells in samples.items():
         logged = _logged(logs, name, name in task.states, first, cells.shape[1] - 1, cells.shape[2])
-        for at, column in enumerate(task.columns[name]):
-            summary = _summary(cells[..., at], column)
-            traces.append(Trace(labels[name, at], column, roles.get(name, "other"), logged[:, at], *summary))
+        node, ahead = (f"next_{name}", 1) if name in task.states else (name, 0)
+        for at, slot in enumerate(simulator.scaling[name].raw_slots):
+            summary = _summary(cells[..., at], slot.column)
+            summary[2:, ahead:] = simulator.structure.bands.widened(node, slot, summary[1, ahead:], summary[2:, ahead:])
+            role = roles.get(name, "other")
+            traces.append(Trace(labels[name, at], slot.column, role, logged[:, at], *summary[[0, 2, 3]]))
     return traces
 
 
@@ -146,15 +154,15 @@ def _logged(logs: Logs, name: str, is_state: bool, first: int, steps: int, width
     return cells
 
 
-def _summary(samples: np.ndarray, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """[rollouts, rows] to the mean, or the mode of allowed values, and the band. A category has no band."""
-    summary = np.full((3, samples.shape[1]), np.nan)
+def _summary(samples: np.ndarray, column: Column) -> np.ndarray:
+    """[rollouts, rows] to the mean or the likeliest allowed value, the median and the band. A category has no band."""
+    summary = np.full((4, samples.shape[1]), np.nan)
     for row, cells in enumerate(samples.T):
         if len(cells := around_mean(cells[~np.isnan(cells)], column)):
             seen, counts = np.unique(cells, return_counts=True)
             summary[0, row] = cells.mean() if column.kind == "continuous" else seen[counts.argmax()]
             if column.kind != "category":
-                summary[1:, row] = np.quantile(cells, BAND, method="nearest")
+                summary[1:, row] = np.quantile(cells, (0.5, *BAND), method="nearest")
     if column.low is not None and column.period:  # the mean goes into the range, and its band goes with it
         summary -= (summary[0] - column.low) // column.period * column.period
-    return summary[0], summary[1], summary[2]
+    return summary

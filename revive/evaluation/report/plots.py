@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from matplotlib.axes import Axes
 
+from revive.evaluation.bands import band
 from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, UNCHANGED, WARNING, canvas, rendered, shortened
 from revive.evaluation.figures import Figures
 from revive.evaluation.metrics_log import MetricsLog
@@ -47,11 +48,12 @@ class Plots:
         rows = replay.windows(starts, self._steps)
         logged = as_logged(replay.simulator, replay.targets, rows.window)[0]
         best = in_raw_units(replay.simulator, replay.targets, replay.best(rows))
-        band = np.quantile(side_by_side(replay.targets, self._samples(starts, _BAND_SAMPLES)), [0.05, 0.95], axis=2)
+        samples = side_by_side(replay.targets, self._samples(starts, _BAND_SAMPLES))
+        ends = band(replay.simulator, replay.targets, samples)
         for column, target in self._shown:
             for window, start in enumerate(starts.tolist()):
                 inside = rows.window.valid[0, :, window].cpu().numpy()
-                curves = [np.where(inside, each[:, window, column], np.nan) for each in (logged, best, *band)]
+                curves = [np.where(inside, each[:, window, column], np.nan) for each in (logged, best, *ends)]
                 label = f"{self._unit} from {row_text(start, replay.logs)}"
                 yield _picture(target.name, label, partial(self._draw_run, target, curves))
 

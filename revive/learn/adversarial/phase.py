@@ -86,10 +86,19 @@ class Adversarial(Phase):
         value = self.settings.value
         if max(int(generator.critic.exploded.max()) for generator in self._generators) < value.explosion_window:
             return None
-        return (
-            f"the last {value.explosion_window} value losses were all above {value.explosion_loss:g}. "
-            "If there is a rule reward, lower its weight or set `normalize = True` in its file"
-        )
+        rule = self.context.code.rule
+        advice = f"Lower the `weight` of {rule.where}" if rule else "Lower adversarial.value.lr"
+        advice += ", or set `normalize = True` in its file" if rule and not rule.normalize else ""
+        return f"the last {value.explosion_window} value losses were all above {value.explosion_loss:g}. {advice}"
+
+    def converged(self, step: int) -> str | None:
+        every, kept = self.context.settings.selection.full_every, self.selection.best.step
+        if not self.settings.patience or (step - 1) % every:
+            return None
+        idle = step - 1 - int(kept.sort().values[len(kept) // 2])
+        if idle < self.settings.patience:
+            return None
+        return f"most members' held-out scores have not improved in {idle} rounds. Each keeps its best weights"
 
     @torch.no_grad()
     def finish(self) -> list[str]:

@@ -36,7 +36,7 @@ class Validation:
         directions = torch.randn(input_of.inputs.width, DIRECTIONS, generator=context.seeds.weights)
         self._directions = (directions / directions.norm(dim=0)).to(context.device)
         self._noise, self._seed = context.seeds.noise, int(torch.randint(2**31, (), generator=context.seeds.weights))
-        self._rule = context.code.rule if self.measure == "balanced" else None
+        self._rule = context.code.rule if self.measure in ("energy", "balanced") else None
         if self._rule:
             self._graphs = member_graphs(simulator)
             with torch.no_grad():
@@ -54,14 +54,17 @@ class Validation:
         figures: Metrics = {}
         if self.measure in ("balanced", "mae", "mse"):
             figures |= self._errors()
-        if self.measure in ("balanced", "wdist"):
+        if self.measure in ("energy", "balanced", "wdist"):
             simulated = self.simulator.free_run(self.rows, pick_sample(self._noise))
             figures["wdist"] = self._distance(simulated)
+        if self.measure == "energy":
+            figures["energy"] = self._energy(simulated, self.simulator.free_run(self.rows, pick_sample(self._noise)))
         if self.measure == "nll":
             figures["nll"] = self._nll()
-        if self.measure != "balanced":
-            return figures | {"score": figures[self.measure]}
-        score = figures["wdist"] ** (1 / _ERROR_POWER) * figures["mse"].sqrt()
+        if self.measure == "balanced":
+            score = figures["wdist"] ** (1 / _ERROR_POWER) * figures["mse"].sqrt()
+        else:
+            score = figures[self.measure]
         if self._rule:
             # A rule tells what the logs do not, so the logs alone would never choose the weights that obey it.
             (figures["rule"], _), (before, size) = self._of_rule(simulated), self._cloned_rule
@@ -86,6 +89,14 @@ class Validation:
         known, gathered = self.input_of.known(logged), self.workers.gathered
         generated, real = (gathered(self.input_of(each, known)).flatten(1, 2) for each in (simulated, logged.values))
         return sliced_distance(generated, real, gathered(logged.valid).flatten(1) > 0.5, self._directions)
+
+    def _energy(self, first: Values, second: Values) -> Tensor:
+        """The energy score (Gneiting and Raftery 2007) of each step's row, from two runs."""
+        logged = self.rows.window
+        known = self.input_of.known(logged)
+        one, other, real = (self.input_of(each, known) for each in (first, second, logged.values))
+        scores = (one - real).norm(dim=-1) + (other - real).norm(dim=-1) - (one - other).norm(dim=-1)
+        return self.workers.mean(scores / 2, logged.valid)
 
     def _nll(self) -> Tensor:
         simulator = self.simulator

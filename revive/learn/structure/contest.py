@@ -64,6 +64,10 @@ class NodeContest(Contest):
     def winner(self) -> Candidate:
         return simplest_within_one_standard_error(self.finalists)
 
+    @property
+    def leader(self) -> NodeStructure:
+        return self.winner.structure
+
     def enter(self, node: LearnedNode, weights: int, plain: bool = False, finish: Finish | None = None) -> float:
         return self._test(node.to(self._context.device), (), weights, plain, finish)
 

@@ -73,7 +73,7 @@ def _with_judging_members(job: Job, context: Context, folds: Split) -> Context:
     logged = [job.logs.values[name] for name in job.task.networks if name in job.logs.values]
     cells = [np.hstack([np.isfinite(each[fold]).sum(0) for each in logged] or [0]) for fold in folds.allowed]
     members = min(folds.members, 1 + int((np.cumsum(cells, 0).min(1) < _ENOUGH_CELLS).sum()))
-    if any(kind_of(job.task.nodes[name]).has_candidates for name in job.task.networks):
+    if any(job.task.nodes[name].physics for name in job.task.networks):
         members = folds.members  # the winner's constants are an answer in themselves, which should not hang on one fold
     settings = job.settings.model_copy(update={"model": job.settings.model.model_copy(update={"members": members})})
     training, held_out = Split.pair(context.training.table, job.folds, members)

@@ -73,10 +73,10 @@ class DiscreteLogistic(Distribution):
     def map(self, fn: TensorMap) -> "DiscreteLogistic":
         return DiscreteLogistic(fn(self.loc), fn(self.scale), self.num, self.most)
 
-    def _grid(self) -> "_Grid":
-        return _Grid(self.num.to(self.loc.dtype))
+    def _grid(self) -> "Grid":
+        return Grid(self.num.to(self.loc.dtype))
 
-    def _log_mass(self, grid: "_Grid", index: Tensor) -> Tensor:
+    def _log_mass(self, grid: "Grid", index: Tensor) -> Tensor:
         """sigmoid(b) - sigmoid(a) = sigmoid(b) * sigmoid(-a) * (1 - exp(a - b)), whose logs cannot cancel."""
         centre, half = (grid.value(index) - self.loc) / self.scale, (grid.density * self.scale).reciprocal() * 0.5
         has_upper, has_lower = index < grid.last, index > 0
@@ -90,7 +90,7 @@ class DiscreteLogistic(Distribution):
         return grid.value(index), self._log_mass(grid, index).exp() * (index <= grid.last)
 
 
-class _Grid:
+class Grid:
     """Converts between values on [-1, 1] and their indices, which are held as floats."""
 
     def __init__(self, num: Tensor) -> None:

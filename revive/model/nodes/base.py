@@ -111,6 +111,11 @@ class Contest(ABC):
     def solved(self) -> bool:
         """Whether some candidate is exact."""
 
+    @property
+    @abstractmethod
+    def leader(self) -> NodeStructure:
+        """The candidate that would win now."""
+
     @abstractmethod
     def enter(self, node: "LearnedNode", weights: int, plain: bool = False, finish: Finish | None = None) -> float:
         """A fitted candidate. Fewer `weights` are simpler, and the winner is never worse than a `plain` one."""
@@ -233,4 +238,8 @@ class LearnedNode(nn.Module, ABC):
 
     def assumptions(self) -> list[str]:
         """Sentences on what was inferred from the logs and may be wrong, which `train` prints."""
+        return []
+
+    def conclusions(self) -> list[str]:
+        """Sentences on what its training has settled, which `train` prints at the end."""
         return []

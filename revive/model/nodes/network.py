@@ -1,6 +1,6 @@
 """The default node: a polynomial NARX model, plus a network for what that leaves. A transition predicts a change."""
 
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Generator, Tensor
@@ -36,7 +36,7 @@ class NetworkState(NamedTuple):
 @stores("input_bounds", "features", "narx", "logistic", "latent_cell", "backbone", "skip")
 class NetworkNode(ParametricNode):
     kind = "network"
-    structure_type = NetworkStructure
+    structure_type: ClassVar[type[NetworkStructure]] = NetworkStructure
     structure: NetworkStructure
     input_bounds: Tensor | None  # [M, 2, 1, inputs] the network's inputs are clipped to these
 
@@ -150,5 +150,9 @@ class NetworkNode(ParametricNode):
         if self.logistic is not None:
             logits = self.logistic(features[..., : self.features.now])
             outputs = outputs + pad(logits, (0, self.head.outputs - self.head.first_numeric))
-        prediction = self.head(outputs, mean, residual_std, self.learns_mean)
+        prediction = self._answer(self.head(outputs, mean, residual_std, self.learns_mean), clipped)
         return prediction, NetworkState(lagged, latent, recurrent, state.steps)
+
+    def _answer(self, prediction: HeadPrediction, inputs: Tensor) -> HeadPrediction:
+        """For a kind that draws its noise in another way, from the network's `inputs`."""
+        return prediction

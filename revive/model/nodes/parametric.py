@@ -27,7 +27,11 @@ class ParametricNode(LearnedNode):
         return self(rows.window.values, None)[0]
 
     def loss(self, rows: Rows, usable: Tensor, mean: MaskedMean, fitting: bool) -> Tensor:
-        prediction, target = self.teacher_forced(rows), rows.window.values[self.name]
+        return self._loss_of(self.teacher_forced(rows), rows.window.values[self.name], usable, mean, fitting)
+
+    def _loss_of(
+        self, prediction: HeadPrediction, target: Tensor, usable: Tensor, mean: MaskedMean, fitting: bool
+    ) -> Tensor:
         if (loss_type := self.setup.node.options.loss_type) != "nll":
             error = self.setup.scaling[self.name].difference(_differentiable_mode(prediction), target)
             return mean(error.abs() if loss_type == "mae" else error.square(), usable).sum(-1)
@@ -39,7 +43,7 @@ class ParametricNode(LearnedNode):
         # for the mean and the std, and the mixture for the shape around them.
         nll = -prediction.without_mixture.column_log_prob(target)
         loss = mean(nll * self._beta_weights(prediction, usable, mean), usable).sum(-1)
-        some = math.ceil(rows.batch * max(0.25, _SHAPE_COLUMNS / max(head.continuous, 1)))
+        some = math.ceil(target.shape[2] * max(0.25, _SHAPE_COLUMNS / max(head.continuous, 1)))
         target, usable, known = (each[:, :, :some] for each in (target, usable, known))
         if head.mixed:
             loss = loss - mean(prediction.only("shape", some).column_log_prob(target), usable).sum(-1)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from functools import partial
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
@@ -15,7 +16,7 @@ from revive.task.settings.shapes import NetworkShape
 MAX_FRAMES = 1000
 MAX_LATENT = 1024
 USER_LOSS_PREFIX = "user_module."
-NETWORK_KEYS = ("loss_type", "memory", *NetworkShape.model_fields)
+NETWORK_KEYS = ("loss_type", "memory", "noise", *NetworkShape.model_fields)
 
 
 def _loss_type(name: str) -> str:
@@ -69,6 +70,7 @@ class NodeEntry(Entry, NetworkShape, title="a node's settings"):
     """As in REVIVE, giving this key switches it on, whatever its value."""
     loss_type: Annotated[Name, AfterValidator(_loss_type)] = "nll"
     memory: Annotated[MemoryEntry | None, BeforeValidator(_memory_keys)] = None
+    noise: Annotated[Name, AfterValidator(partial(check_choice, choices=("auto", "denoiser"), what="a noise"))] = "auto"
 
     @field_validator(*NetworkShape.model_fields, mode="before")
     @classmethod
@@ -83,9 +85,16 @@ class NodeEntry(Entry, NetworkShape, title="a node's settings"):
             raise ValueError(expected(f"a `ts_length` from 1 to {self.ts}", self.ts_length))
         return self
 
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.noise == "denoiser" and self.loss_type != "nll":
+            raise ValueError("a denoiser has a loss of its own. Remove `loss_type`, or `noise`.")
+        return self
+
     def options(self) -> NodeOptions:
         shape = self.model_dump(include=set(NetworkShape.model_fields), exclude_unset=True)
-        return NodeOptions(self.loss_type, shape, Memory(**dict(self.memory)) if self.memory else None, self.freeze)
+        memory = Memory(**dict(self.memory)) if self.memory else None
+        return NodeOptions(self.loss_type, shape, memory, self.freeze, self.noise)
 
 
 def parse_node_entries(section: dict[str, Any], nodes: Collection[str], place: Place) -> dict[str, NodeEntry]:

@@ -181,6 +181,9 @@ def _nodes(
         if nodes[name].options.memory not in (None, Memory()):
             raise here.error("a custom node has no `memory`. Remove that, and let it read a `ts` stack.")
         nodes[name] = replace(nodes[name], kind="network", custom=reference)
+    for name in [*metadata.custom_nodes, *metadata.physics]:
+        if name in nodes and nodes[name].options.noise != "auto":
+            raise (place / "nodes" / name).error("a custom node or `physics` cannot have a denoiser. Remove `noise`.")
     return nodes
 
 

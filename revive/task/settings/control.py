@@ -8,6 +8,7 @@ from revive.task.settings.learning import RunSettings
 from revive.task.settings.shapes import NetworkShape, Section
 
 OptimiserName = Literal["gradient", "ppo", "sac", "tuning"]
+HOTTEST = 100.0
 
 
 class Limit(Section):
@@ -119,6 +120,8 @@ class VerdictSettings(Section):
     """Steps in a return. By default the length of a typical trajectory, and at most 200."""
     rollouts: int = Field(default=400, ge=1)
     """Rollouts for each member. Where held-out starts are fewer, each is repeated with other noise."""
+    temperature: float = Field(default=1.0, ge=0, le=HOTTEST)
+    """Multiplies the plant's noise for both controllers. The search does not see it."""
 
 
 class ControlSettings(Section):

@@ -67,6 +67,15 @@ class TransitionSettings(NetworkShape):
     """The hidden layers' activation. By default `swish` for the deep candidate, and `relu` for the shallow one."""
 
 
+class DenoiserSettings(Section):
+    steps: int | None = Field(default=None, ge=2, le=256)
+    """The sampler's steps. By default the fewest of 2, 4, 8, 16 and 32 that lose nothing on held-out rows."""
+    width: int = Field(default=128, ge=1, le=8192)
+    """Units in each hidden layer."""
+    depth: int = Field(default=3, ge=1, le=64)
+    """Hidden layers."""
+
+
 class CloningSettings(Section):
     steps: int = Field(default=5000, ge=0)
     """Optimiser steps."""
@@ -194,6 +203,8 @@ class ValueSettings(NetworkShape):
 class AdversarialSettings(Section):
     rounds: int = Field(default=250, ge=0)
     """Rounds of matcher and generator updates. 0 skips the phase."""
+    patience: int = Field(default=100, ge=0)
+    """The phase stops once most members' held-out scores have not improved for this many rounds. 0 never stops."""
     warm_up: int = Field(default=20, ge=0)
     """Of those rounds, the first ones that train only the matchers. At most half of all rounds are used."""
     batch: int = Field(default=32, ge=1)
@@ -240,8 +251,8 @@ class AdversarialSettings(Section):
 
 
 class SelectionSettings(Section):
-    measure: Literal["balanced", "mae", "mse", "nll", "wdist"] = "balanced"
-    """What picks the best weights of the adversarial phase. `balanced` sees both realism and error."""
+    measure: Literal["energy", "balanced", "mae", "mse", "nll", "wdist"] = "energy"
+    """What picks the best weights of the adversarial phase. `energy` is a proper score of sampled runs."""
     horizon: int = Field(default=100, ge=1)
     """Steps in a held-out free run. The runs that choose each node's model are 2.5 to 20 times as long."""
     quick_every: int = Field(default=25, ge=1)
@@ -270,6 +281,8 @@ class Settings(Section):
     """The networks of `next_` and `delta_` nodes."""
     policy: NetworkShape = NetworkShape()
     """The networks of all other nodes."""
+    denoiser: DenoiserSettings = DenoiserSettings()
+    """For the nodes with `noise: denoiser` in the task file."""
     cloning: CloningSettings = CloningSettings()
     free_run: FreeRunSettings = FreeRunSettings()
     adversarial: AdversarialSettings = AdversarialSettings()
