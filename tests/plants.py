@@ -24,6 +24,7 @@ TINY = {
     "model": {"members": 2, "candidates": "network", "memory": "none", "history": 3, "mixture": 1},
     "transition": SMALL,
     "policy": SMALL,
+    "denoiser": SMALL,
     "cloning": {"steps": 3, "batch": 16, "window": 4, "validate_every": 2, "validation_rows": 32, "ema_decay": 0},
     "free_run": {"steps": 0, "batch": 4, "horizon": 4, "feedback": "no", "validation_windows": 4},
     "adversarial": {
@@ -65,6 +66,8 @@ class Plant:
     """Python source by stem. `losses` and `rules` take those roles."""
     state_spaces: dict = field(default_factory=dict)
     """The nodes that get a latent state whatever a contest would choose, each with some fields of its structure."""
+    noises: dict = field(default_factory=dict)
+    """In the same way, some fields of a node's form of noise."""
 
     def with_nodes(self, **nodes):
         return replace(self, sections=self.sections | {"nodes": self.sections.get("nodes", {}) | nodes})
@@ -93,7 +96,7 @@ class Plant:
     def learner(self, settings=None, seed=0, device="cpu", workers=None):
         """At its least-squares start. `settings` has dotted names, and changes `TINY`."""
         job = self.job(settings, seed)
-        learner = Learner(job, torch.device(device), self._structure(job) if self.state_spaces else None, workers)
+        learner = Learner(job, torch.device(device), self._structure(job) if self.state_spaces or self.noises else None, workers)
         learner.prepare()
         return learner
 
@@ -103,6 +106,8 @@ class Plant:
         for name, fields in self.state_spaces.items():
             shared = {"kind": "state_space", "shape": nodes[name].shape, "noise": nodes[name].noise}
             nodes[name] = StateSpaceStructure(**shared | usual | fields)
+        for name, fields in self.noises.items():
+            nodes[name] = nodes[name].model_copy(update={"noise": nodes[name].noise.model_copy(update=fields)})
         return chosen.model_copy(update={"nodes": nodes})
 
 
@@ -212,6 +217,13 @@ def _mixed():
     return Plant(columns={"u": MIXED}).with_arrays(u=np.concatenate(kinds, 1))
 
 
+def _pairs():
+    """Two states with blanks, and two actions that are often on a bound or at zero."""
+    x = np.where(np.random.default_rng(1).random((192, 2)) < 0.05, np.nan, np.hstack([LOGS["x"], LOGS["y"]]))
+    u = np.hstack([LOGS["u"].clip(-0.5, 0.5), LOGS["u"] * (LOGS["e"] > 0)])
+    return Plant(columns={"x": [NUMBER] * 2, "u": [MIXED[0], NUMBER]}).with_arrays(x=x, u=u, next_x=None)
+
+
 def _gaps():
     rng = np.random.default_rng(1)
     holed = {name: np.where(rng.random((192, 1)) < 0.1, np.nan, LOGS[name]) for name in ("x", "u", "e")}
@@ -277,6 +289,8 @@ PLANTS = {
     "learned stack": _stacked({"next_ts_x": ["ts_x", "u", "e"]}, x=2),
     "delta": Plant({"u": ["x"], "delta_x": ["x", "u", "e"], "next_x": ["x", "delta_x"]}),
     "mixed columns": _mixed(),
+    "joint noise": replace(_pairs(), noises={"u": {"components": 2, "rank": 1}, "next_x": {"rank": 1}}),
+    "denoisers": _mixed().with_nodes(u={"noise": "denoiser"}, next_x={"noise": "denoiser", "memory": {"lags": 1}}),
     "mixed stack": replace(_mixed(), graph={"u": ["x"], "next_x": ["x", "ts_u", "e"]}).with_nodes(u={"ts": 2}),
     "unfitted column": Plant(columns={"e": [NUMBER | {"fit": False}]}, sections={"metric_nodes": ["next_x"]}),
     "gaps": _gaps(),

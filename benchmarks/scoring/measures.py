@@ -34,7 +34,11 @@ def what_if(simulate: Simulate, log: Log, plant: Step) -> float:
 
 def realism(simulate: Simulate, log: Log) -> float:
     rows = log.windows(STEPS, WINDOWS)
-    true, made = _table(rows, rows), _table(rows, simulate(rows["state"][:, 0], rows["external"], None))
+    return sliced_distance(_table(rows, rows), _table(rows, simulate(rows["state"][:, 0], rows["external"], None)))
+
+
+def sliced_distance(true: np.ndarray, made: np.ndarray) -> float:
+    """The sliced Wasserstein distance between two tables of one size, in the stds of the first."""
     directions = np.random.default_rng(0).normal(size=(true.shape[1], 64))
     directions = directions / np.linalg.norm(directions, axis=0) / _spread(true)[:, None]
     return float(np.abs(np.sort(true @ directions, axis=0) - np.sort(made @ directions, axis=0)).mean())

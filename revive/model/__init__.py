@@ -10,7 +10,7 @@ from revive.model.distributions import Categorical, Distribution, Joint, Normal
 from revive.model.distributions.base import TensorMap, draw_index, safe_sqrt, straight_through
 from revive.model.effects import NUDGE, Probe, failure_rates
 from revive.model.ensemble import Ensemble
-from revive.model.head import STD_FLOOR
+from revive.model.head import STD_FLOOR, HeadPrediction
 from revive.model.layers import BatchNorm, Linear
 from revive.model.nodes.base import (
     KINDS,

@@ -5,14 +5,16 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-_FIRST_LOADING = 0.3
+_FIRST_LOADING = 0.5
 _MOST_LOG_GAIN = 7.0  # beyond it, a column's own share of its variance is lost in the rounding of float32
 
 
 def first_loadings(columns: int, rank: int) -> Tensor:
-    """[columns, rank + 1]. Cosines, which correlate hardly at all. Loadings of zero would have no gradient."""
-    waves = torch.cos(torch.pi * (torch.arange(columns)[:, None] + 0.5) * torch.arange(rank) / columns)
-    return torch.nn.functional.pad(_FIRST_LOADING * waves / max(rank, 1) ** 0.5, (0, 1))
+    """[columns, rank + 1]. One column for each factor, so none correlate.
+
+    Loadings of zero would have no gradient, and equal ones could never take opposite signs.
+    """
+    return torch.nn.functional.pad(_FIRST_LOADING * torch.eye(columns, rank), (0, 1))
 
 
 def as_loadings(raw: Tensor) -> Tensor:

@@ -84,7 +84,7 @@ class Head(nn.Module):
         self.discrete, self.continuous, self.wrapping = len(discrete), len(continuous), scale.wrapping
         self.first_numeric, self.numeric = sum(self.categories), len(discrete) + len(continuous)
         self.components, self.atoms = noise.components, max(map(len, noise.point_masses), default=0)
-        self.calibrates_from_mean = noise.calibrates_from_mean
+        self.rank, self.calibrates_from_mean = noise.rank, noise.calibrates_from_mean
         shape = (3 * self.components if self.components > 1 else 0) + self.atoms
         self.sizes = [self.first_numeric, self.numeric, self.numeric, self.continuous * shape]
         self.sizes.append(self.continuous * (noise.rank + 1) if noise.rank else 0)
@@ -183,6 +183,11 @@ class HeadPrediction(Prediction):
         return self._joint(self.head.mixed, self.head.joint)
 
     @property
+    def coupled(self) -> Distribution:
+        """The same, drawn from normal scores. So one seed gives like samples in every reduction of the noise."""
+        return self._joint(self.head.mixed, joint=True)
+
+    @property
     def without_mixture(self) -> Distribution:
         """With a single normal in place of a mixture."""
         return self._joint(mixed=False, joint=False)
@@ -212,6 +217,8 @@ class HeadPrediction(Prediction):
         return parts[0] if len(parts) == 1 else Joint(parts)
 
     def _copula(self, marginals: Normal | Mixture) -> Distribution:
+        if not self.head.joint:
+            return Copula(marginals, self.loc.new_zeros(*self.loc.shape[:-1], self.head.continuous, self.head.rank))
         raw = self.raw_loadings.unflatten(-1, (self.head.continuous, -1))
         return Copula(marginals, as_loadings(raw + self.head.get_buffer("loadings")))
 

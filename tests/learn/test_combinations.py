@@ -30,6 +30,7 @@ def assert_every_network_moves_in_a_round(learner, but=None):
 @pytest.mark.parametrize("kind", PLANTS)
 def test_every_kind_of_graph_trains(kind, generator):
     extras = {"free_run.steps": 1, "adversarial.adapt_std": "max", "selection.measure": "nll"}
+    extras |= {"selection.measure": "wdist"} if kind == "denoisers" else {}  # which have no likelihood
     chosen = {"adversarial.generator": generator, "adversarial.rounds": 1, "adversarial.cloning_weight": 0}
     learner = PLANTS[kind].learner(chosen | (extras if generator == "ppo" else {"adversarial.cloning_steps": 1}))
     assert_sound(train(learner))

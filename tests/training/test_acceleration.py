@@ -97,9 +97,9 @@ def test_no_backbone_waits_for_the_host(backbone):
     assert not faults_in_steps(PLANTS["no controller"], {"transition": shape, "adversarial.matcher": shape})[1]
 
 
-def test_no_mixture_point_mass_or_declared_effect_waits_for_the_host(monkeypatch):
-    monkeypatch.setattr("revive.model.narx.noise.needs_mixture", lambda *_: True)
-    plant = Plant(sections={"effects": ["u0 raises x0"]}).with_arrays(u=PLAIN.arrays["u"].clip(0))
+def test_no_mixture_point_mass_or_declared_effect_waits_for_the_host():
+    plant = Plant(sections={"effects": ["u0 raises x0"]}, noises={"u": {"components": 2}})
+    plant = plant.with_arrays(u=PLAIN.arrays["u"].clip(0))
     plan = plant.learner({"model.mixture": 2}).simulator.structure.nodes["u"]
     assert (plan.noise.components, bool(plan.noise.point_masses)) == (2, True)
     assert not faults_in_steps(plant, {"model.mixture": 2, "adversarial.generator": "svg"})[1]

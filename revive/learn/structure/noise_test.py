@@ -5,13 +5,14 @@ a column's shape nor a narrow gap between columns. So this takes each column, an
 """
 
 from collections.abc import Mapping
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from revive.dataset import Rows, Scale, Split
 from revive.learn.structure.held_out_runs import Errors, HeldOutRuns
-from revive.model import Pick, Simulator, State, pick_point, pick_sample
+from revive.model import HeadPrediction, Pick, Prediction, Simulator, State, pick_point
 from revive.task import Settings
 
 _HORIZONS = 1, 4  # later on, the errors of the mean hide the form of the noise
@@ -32,7 +33,11 @@ class NoiseTest:
     def __call__(self, simulator: Simulator) -> Errors:
         rows = self._runs.rows(max(node.past for name, node in simulator.networks.items() if name not in self._given))
         state, known = simulator.begin(rows), rows.window.known[self._name][..., -self._columns :]
-        sampling = pick_sample(torch.Generator(simulator.device).manual_seed(0))
+        same_noise = torch.Generator(simulator.device).manual_seed(0)
+
+        def sampling(name: str, prediction: Prediction) -> Tensor:
+            return cast(HeadPrediction, prediction).coupled.rsample(same_noise)
+
         misses = torch.stack([self._miss(simulator, rows, state, sampling) for _ in range(_DRAWS)]) * known
         if self._columns > 1:
             axes = _principal_axes(self._miss(simulator, rows, state, pick_point)[:, 0] * known[:, 0])

@@ -79,7 +79,7 @@ class ParametricNode(LearnedNode):
         low, high = prediction.marginals.normal_scores(nearest[..., -head.continuous :])
         usable = window.usable(self.name, self.inputs)[..., -head.continuous :] & (low == high)
         untrained = mean(prediction.raw_loadings.abs().sum(-1), window.valid) == 0
-        fitted = fitted_loadings(low, usable, mean, head.loadings.shape[-1] - 1)[:, None, None]
+        fitted = fitted_loadings(low, usable, mean, head.rank)[:, None, None]
         head.loadings.copy_(torch.where(untrained.view(-1, 1, 1, 1, 1), fitted, head.loadings))
 
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
