@@ -62,7 +62,10 @@ def modes_trial(form: str, seed: int, options: argparse.Namespace) -> results.Re
 
 
 def band_trial(task: str, seed: int, options: argparse.Namespace) -> results.Result:
-    exports, run = exports_of(options.data / task, options.out), options.out / results.name_of([task, str(seed)], options.set)
+    exports, run = (
+        exports_of(options.data / task, options.out),
+        options.out / results.name_of([task, str(seed)], options.set),
+    )
     minutes = results.train(exports.task, exports.train, run, seed, options.set)
     columns = revive.evaluate(run, exports.test, horizon=HORIZONS[task])["free_run"]["columns"]
     held = {name: each["coverage"] for name, each in columns.items() if each["coverage"] is not None}
@@ -74,7 +77,9 @@ def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
-    trials = {name: partial(band_trial, name) for name in HORIZONS} | {name: partial(modes_trial, name) for name in FORMS}
+    trials = {name: partial(band_trial, name) for name in HORIZONS} | {
+        name: partial(modes_trial, name) for name in FORMS
+    }
     parser.add_argument("--tasks", nargs="*", choices=trials, default=trials, help="give none to print the table only")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="settings of `revive train`")

@@ -96,7 +96,9 @@ class Plant:
     def learner(self, settings=None, seed=0, device="cpu", workers=None):
         """At its least-squares start. `settings` has dotted names, and changes `TINY`."""
         job = self.job(settings, seed)
-        learner = Learner(job, torch.device(device), self._structure(job) if self.state_spaces or self.noises else None, workers)
+        learner = Learner(
+            job, torch.device(device), self._structure(job) if self.state_spaces or self.noises else None, workers
+        )
         learner.prepare()
         return learner
 

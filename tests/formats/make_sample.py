@@ -30,7 +30,9 @@ def features(run):
     structure, found = json.loads((run / "run.json").read_text())["structure"], set()
     for name, node in structure["nodes"].items():
         noise = node.get("noise", {})
-        has = {key: (node | noise).get(key) for key in ("lags", "latent", "order", "units", "floors", "limits")} | {
+        has = {
+            key: (node | noise).get(key) for key in ("lags", "latent", "order", "units", "floors", "limits", "rank")
+        } | {
             "dead time": any(node.get("delays", ())),
             "deep": node["shape"]["depth"] == 3,
             "shallow": node["shape"]["depth"] == 1,
@@ -38,6 +40,8 @@ def features(run):
             "mixture": noise.get("components", 1) > 1,
             "atoms": noise.get("point_masses"),
             "hidden": name not in structure["observed"],
+            "denoiser": node["kind"] == "denoiser",
+            "bands": name in structure.get("bands", {}).get("factors", {}),
             "logistic": node.get("logistic"),
             "disturbances": node.get("disturbances"),
             "stiff": node.get("integrator", {}).get("method") == "rosenbrock",

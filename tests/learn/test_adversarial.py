@@ -62,7 +62,7 @@ def test_a_rule_pulls_the_simulator_its_way(generator):
     assert (bias(learner, "u") < -0.5).all()
 
 
-@pytest.mark.parametrize("measure", ["balanced", "mae", "mse", "nll", "wdist"])
+@pytest.mark.parametrize("measure", ["energy", "balanced", "mae", "mse", "nll", "wdist"])
 def test_a_phase_that_wrecks_the_model_gives_back_the_clone(measure):
     ruled = PLAIN.with_files(rules="weight = 100\ndef get_reward(data, graph):\n    return data['u']\n")
     selection = {"measure": measure, "quick_windows": 32, "full_windows": 32}
@@ -139,6 +139,26 @@ def test_exploding_values_stop_the_phase_only_after_a_full_window():
     notes = train(adversarial(ruled, rounds=9, ppo_passes=1, value={"explosion_window": 4}))
     assert notes.lines[-1]["step"] == 4
     assert "the last 4 value losses were all above 10000" in notes.lines[-1]["stopped"]
+    assert "`weight` of" in notes.warnings[0]
+
+
+def test_without_a_rule_the_advice_on_exploding_values_names_none():
+    notes = train(adversarial(rounds=9, value={"explosion_window": 2, "explosion_loss": 1e-9}))
+    assert notes.warnings[0].endswith("above 1e-09. Lower adversarial.value.lr.")
+
+
+@pytest.mark.parametrize(("patience", "last"), [(8, 9), (0, 20)])
+def test_it_stops_without_a_warning_once_held_out_scores_do_not_improve(patience, last):
+    notes = train(adversarial(rounds=20, patience=patience, lr=1e-30))
+    assert (notes.lines[-1]["step"], notes.warnings) == (last, [])
+    assert ("have not improved in 8 rounds" in notes.lines[-1].get("stopped", "")) == bool(patience)
+
+
+def test_it_goes_on_while_they_improve():
+    selection = {"quick_windows": 64, "full_windows": 64}
+    only_the_error = {"cloning_weight": 0, "error_weight": 1, "ema_decay": 0, "gamma": 0.5, "generator": "svg"}
+    learner = adversarial(PLANTS["no controller"], selection, rounds=14, patience=4, lr=0.01, **only_the_error)
+    assert train(spoil(learner, residuals=20)).lines[-1]["step"] == 14
 
 
 @pytest.mark.parametrize("how", ["mean", "max"])

@@ -18,7 +18,12 @@ from revive.task import NetworkShape
 
 CORNERS = 0.3 * np.array([[1.0, 1.0, 1.0], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])  # any two columns are independent
 ODDS = torch.tensor([0.7, 0.2, 0.1])
-DENOISING = {"denoiser": {"width": 48, "depth": 2}, "cloning.steps": 1200, "cloning.lr": 0.01, "cloning.ema_decay": 0.98}
+DENOISING = {
+    "denoiser": {"width": 48, "depth": 2},
+    "cloning.steps": 1200,
+    "cloning.lr": 0.01,
+    "cloning.ema_decay": 0.98,
+}
 
 
 def untrained(count):
@@ -106,7 +111,10 @@ def test_a_category_a_grid_and_a_bounded_number_stay_together_and_allowed():
 
 def test_the_adversarial_phase_trains_it_by_svg():
     learner = PLANTS["denoisers"].learner({"adversarial.cloning_weight": 0})
-    phase, head = Adversarial(learner.simulator, learner.context), learner.simulator.networks["u"].diffusion.backbone.head
+    phase, head = (
+        Adversarial(learner.simulator, learner.context),
+        learner.simulator.networks["u"].diffusion.backbone.head,
+    )
     phase.advance(1)
     assert isinstance(phase.players[-1], SVG)
     assert head.weight.any()
