@@ -445,6 +445,43 @@ def rates(x, p):
     exports=["simulator"],
 )
 
+
+def kicked_logs(rng, rows=400):
+    """Two pressures share a disturbance. A gauge beside them has a range switch, which decides its offset."""
+    (w, shared), x, switch = rng.normal(size=(2, rows)), np.zeros((rows + 1, 2)), rng.integers(2, size=rows)
+    for t in range(rows):
+        x[t + 1] = 0.7 * x[t] + 0.3 * w[t] + 0.3 * shared[t] + 0.02 * rng.normal(size=2)
+    return {"x": x[:-1], "w": w, "y": np.stack([x[:-1, 0] + switch + 0.05 * rng.normal(size=rows), switch], 1)}
+
+
+NOISE = Case(
+    kicked_logs,
+    files={
+        "task.yaml": """\
+metadata:
+  graph:
+    y: [x]
+    next_x: [x, w]
+  columns:
+    - upstream: {dim: x, type: continuous}
+    - downstream: {dim: x, type: continuous}
+    - w: {dim: w, type: continuous}
+    - gauge: {dim: y, type: continuous}
+    - switch: {dim: y, type: category, values: [0, 1]}
+  nodes:
+    y: {noise: denoiser}
+""",
+    },
+    train=training(
+        3, {"model.memory": "none", "cloning.steps": 120, "free_run.steps": 0, "denoiser": {"width": 6, "depth": 1}}
+    ),
+    policies=[],
+    states=["x"],
+    externals=["w"],
+    features={"next_x rank", "next_x bands", "y denoiser"},
+    stops={"cloning", "adversarial"},
+)
+
 CASES = {
     "deep": DEEP,
     "own_code": OWN_CODE,
@@ -453,4 +490,5 @@ CASES = {
     "latent": LATENT,
     "threshold": THRESHOLD,
     "physics": PHYSICS,
+    "noise": NOISE,
 }
