@@ -18,6 +18,7 @@ from accuracy import MINUTES, table
 from baselines.logs import Log
 from filelock import FileLock
 from scoring import measures
+from scoring.episodes import episode_realism
 from scoring.exports import exports_of
 from scoring.tasks import simulate_with
 
@@ -52,7 +53,8 @@ class Lines(Recorder):
 
 def figures(environment: Environment, log: Log) -> dict[str, float]:
     simulate = simulate_with(environment.rollout)
-    return {each.__name__: each(simulate, log) for each in (measures.realism, measures.energy, measures.replay)}
+    found = {each.__name__: each(simulate, log) for each in (measures.realism, measures.energy, measures.replay)}
+    return found | ({"episode realism": episode_realism(environment.rollout, log)} if "done" in log.rows else {})
 
 
 def trial(data: Path, seed: int, variant: str, options: argparse.Namespace) -> results.Result:

@@ -14,7 +14,10 @@ from revive.store.files import FORMAT
 from revive.task import Section, Settings, flatten
 
 # Versions up to 0.2.0 lacked these settings, and their runs go on as they began.
-_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {"data": {"mask_faults": False}, "adversarial": {"patience": 0}}
+_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
+    "data": {"mask_faults": False},
+    "adversarial": {"patience": 0, "lr_decay": False, "plant_lr_share": 1.0},
+}
 
 
 class DataFile(Section):

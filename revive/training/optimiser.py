@@ -1,6 +1,6 @@
 """AdamW (Loshchilov and Hutter 2019) for stacked members, each with its own clipping, skips and step count."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -13,10 +13,11 @@ EPSILON = 1e-8
 
 
 class _ParameterGroup(NamedTuple):
-    """Flat views of one member's parameters that have the same weight decay, and of their state."""
+    """Flat views of one member's parameters that have the same weight decay and learning rate, and of their state."""
 
     member: int
     weight_decay: float
+    lr_share: float
     weights: list[Tensor]
     gradients: list[Tensor]
     first_moments: list[Tensor]
@@ -29,7 +30,8 @@ class Optimiser(nn.Module):
     """Trains the modules' parameters in place, without owning them and without touching their `.grad`.
 
     Create it once the modules are on their device. `lr` may be changed in place, which a CUDA graph obeys too.
-    `average` receives the gradients, [M, P], and replaces them in place by their mean over workers.
+    `average` receives the gradients, [M, P], and replaces them in place by their mean over workers. The modules in
+    `lr_shares` learn at that share of `lr`.
     """
 
     def __init__(
@@ -40,13 +42,15 @@ class Optimiser(nn.Module):
         weight_decay: float = 0.0,
         betas: tuple[float, float] = (0.9, 0.999),
         average: Callable[[Tensor], None] | None = None,
+        lr_shares: Mapping[nn.Module, float] | None = None,
     ) -> None:
         super().__init__()
         self.clip, self.betas, self.average = clip, betas, average
         together = nn.ModuleList(modules)
         self._trained = [parameter for parameter in together.parameters() if parameter.requires_grad]
         decayed = {module.weight for module in together.modules() if isinstance(module, Linear)}
-        self._decays = [weight_decay if parameter in decayed else 0.0 for parameter in self._trained]
+        shares = {each: share for module, share in (lr_shares or {}).items() for each in module.parameters()}
+        self._kinds = [(weight_decay if each in decayed else 0.0, shares.get(each, 1.0)) for each in self._trained]
         if len({parameter.shape[:1] for parameter in self._trained}) != 1:
             raise ValueError("An optimiser needs trainable parameters that all have the same leading member axis.")
 
@@ -99,7 +103,7 @@ class Optimiser(nn.Module):
                 group.second_moments,
                 [],
                 group.steps,
-                lr=lr,
+                lr=lr if group.lr_share == 1 else lr * group.lr_share,
                 beta1=self.betas[0],
                 beta2=self.betas[1],
                 weight_decay=group.weight_decay,
@@ -116,12 +120,12 @@ class Optimiser(nn.Module):
         sizes = [weight.shape[1] for weight in weights]
         state = [flat.split(sizes, 1) for flat in (self.gradient, self.first_moment, self.second_moment)]
         groups = []
-        for decay in sorted(set(self._decays)):
-            chosen = [index for index, size in enumerate(sizes) if size and self._decays[index] == decay]
+        for kind in sorted(set(self._kinds)):
+            chosen = [index for index, size in enumerate(sizes) if size and self._kinds[index] == kind]
             for member in range(members if chosen else 0):
                 weight, gradient, first, second = ([each[i][member] for i in chosen] for each in (weights, *state))
                 steps = [self.steps[member]] * len(chosen)
-                groups.append(_ParameterGroup(member, decay, weight, gradient, first, second, steps))
+                groups.append(_ParameterGroup(member, *kind, weight, gradient, first, second, steps))
         return groups
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import results
 from baselines.logs import Log
 from generated.development import PLANTS
 from generated.experiment import logs, task_text
-from scoring import measures
+from scoring import episodes, measures
 
 TINY = ["model.members=2", "model.latent_effort=0", "model.most_lags=1", "cloning.steps=20", "free_run.steps=0"]
 
@@ -23,6 +23,19 @@ def test_the_energy_score_is_the_miss_less_half_the_spread():
         return {"next_state": steps, "action": steps + np.where(first_run, 1, 3)[:, None, None]}
 
     assert measures.energy(simulate, log) == pytest.approx(2 - 2 / 2)
+
+
+@pytest.mark.parametrize(("action", "distance"), [(0, 0), (3, 3 * 0.5)])
+def test_the_realism_of_episodes_leaves_out_the_rows_after_done(action, distance):
+    still = np.zeros((6, 1))
+    log = Log.of({"state": still, "action": still, "next_state": still, "index": np.array([3, 6])})
+
+    def rollout(start, given, steps, **_):
+        step = np.zeros((len(start["state"]), steps, 1)) + np.arange(steps)[:, None]
+        return {"next_state": 0 * step, "action": np.where(step > 1, 99, action), "done": step == 1}
+
+    # A random unit direction in three dimensions has a mean absolute part of a half along an axis.
+    assert episodes.episode_realism(rollout, log) == pytest.approx(distance, rel=0.2)
 
 
 def test_each_variant_goes_on_from_the_same_simulator(tmp_path, capsys):

@@ -5,13 +5,16 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from noisy_plants import LEARNING, driven_by, shared
 from plants import NOISE, PLAIN, PLANTS, draw, train, weights
 
 from revive.learn.adversarial.phase import Adversarial, adapt_std
+from revive.learn.adversarial.selection import Validation
 from revive.model.simulator import pick_point
 
 
 def adversarial(plant=PLAIN, selection=None, **settings):
+    settings = {"lr_decay": False, "plant_lr_share": 1} | settings
     return plant.learner({"cloning.steps": 0, "adversarial": settings, "selection": selection or {}})
 
 
@@ -37,7 +40,9 @@ def play(learner):
 @pytest.mark.parametrize("generator", ["ppo", "svg"])
 def test_the_matchers_reward_alone_mends_a_spoiled_controller(generator):
     only_the_matcher = {"cloning_weight": 0, "error_weight": 0, "ema_decay": 0, "matcher": {"lr": 0.02, "width": 16}}
-    learner = adversarial(generator=generator, rounds=70, warm_up=10, batch=64, lr=0.01, **only_the_matcher)
+    learner = adversarial(
+        generator=generator, rounds=70, warm_up=10, batch=64, lr=0.02, lr_decay=True, **only_the_matcher
+    )
     assert (bias(spoil(learner, "u", 2), "u") > 1.8).all()
     play(learner)
     assert (bias(learner, "u").abs() < 0.6).all()
@@ -71,6 +76,47 @@ def test_a_phase_that_wrecks_the_model_gives_back_the_clone(measure):
     notes = train(learner)
     assert (notes.figures("held_out")[-1] > notes.figures("held_out")[0]).all()
     assert torch.equal(weights(learner.simulator), clone)
+
+
+@pytest.mark.parametrize(("share", "ruled", "expected"), [(None, False, 0.1), (None, True, 1), (0.5, True, 0.5)])
+def test_transitions_take_smaller_steps_than_other_nodes_unless_a_rule_has_to_move_them(share, ruled, expected):
+    plant = PLAIN.with_files(rules="def get_reward(data, graph):\n    return data['u']\n") if ruled else PLAIN
+    learner = adversarial(plant, rounds=1, ppo_passes=1, lr=0.01, plant_lr_share=share)
+    nodes = [learner.simulator.networks[name] for name in ("u", "next_x")]
+    before = [weights(node) for node in nodes]
+    play(learner)
+    steps = [float((weights(node) - old).abs().max()) for node, old in zip(nodes, before, strict=True)]
+    assert steps == pytest.approx([0.01, 0.01 * expected], rel=1e-3)  # Adam's first step is as long as its rate
+
+
+@pytest.mark.parametrize(("decay", "last"), [(False, 1), (True, 0.01 + 0.99 / 2)])
+def test_the_generators_rate_falls_over_the_rounds_that_it_plays(decay, last):
+    phase, _ = play(adversarial(rounds=4, warm_up=2, lr=1e-3, lr_decay=decay))
+    assert float(phase._generators[0].optimiser.lr) == pytest.approx(1e-3 * last)
+
+
+def test_the_energy_sees_a_narrow_gap_between_columns_that_has_widened():
+    plant = replace(driven_by(shared), noises={"next_x": {"rank": 1}})
+    learner = plant.learner(LEARNING | {"selection.horizon": 8, "model.mixture": 1})
+    train(learner)
+    validate = Validation(learner.simulator, learner.context, learner.context.training.statistics_sample(), 256)
+    before = validate()["energy"]
+    learner.simulator.networks["next_x"].head.std_factor[..., 0] *= 1.15  # the gap doubles
+    assert (validate()["energy"] > 3 * before).all()
+
+
+@pytest.mark.parametrize(("tolerance", "kept"), [(0.04, False), (10, True)])
+def test_more_realism_is_not_kept_if_it_costs_accuracy_under_the_logged_actions(tolerance, kept):
+    learner = spoil(
+        adversarial(selection={"replay_tolerance": tolerance, "quick_windows": 64, "full_windows": 64}), "u"
+    )
+    phase = Adversarial(learner.simulator, learner.context)
+    first = phase.validate(0, last=False)
+    spoil(spoil(learner, "u", -3), "next_x", 1)
+    phase.ema.update_ema(0)
+    second = phase.validate(4, last=True)
+    assert (second["held_out"] < first["held_out"] / 2).all()
+    assert second["best/round"].tolist() == [4 * kept] * 2
 
 
 def test_each_matcher_trains_its_own_nodes_with_a_value_network_of_its_own():

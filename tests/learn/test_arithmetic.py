@@ -9,10 +9,10 @@ import torch
 
 from revive.dataset.rows import Rows
 from revive.dataset.scaling import Scale
+from revive.learn.adversarial.distances import energy_distance, sliced_distance, whitened
 from revive.learn.adversarial.gate import Gate
 from revive.learn.adversarial.generators import absolute_error
 from revive.learn.adversarial.matcher import cross_entropy
-from revive.learn.adversarial.selection import sliced_distance
 from revive.task.settings.learning import GateSettings
 from revive.training.phase import cosine_lr
 from revive.training.policy_gradient import clipped_surrogate, gae
@@ -86,6 +86,19 @@ def test_the_clipped_gain_stops_paying_for_a_good_move_but_not_charging_for_a_ba
     gain = clipped_surrogate(log_ratio, torch.tensor([2.0, -2.0, 2.0, -2.0, 2.0]), epsilon=0.2)
     assert gain.tolist() == pytest.approx([2.4, -3, 1, -1.6, 2.2])
     assert torch.autograd.grad(gain.sum(), log_ratio)[0].tolist() == pytest.approx([0, -3, 1, 0, 2.2])
+
+
+def test_the_energy_distance_is_twice_the_mean_gap_between_the_sets_less_those_within_them():
+    first, second = torch.tensor([[0.0], [2.0], [torch.nan]]), torch.tensor([[1.0], [1.0], [4.0]])
+    masks = torch.tensor([True, True, False]), torch.ones(3, dtype=torch.bool)
+    distance = energy_distance(first, second, masks, torch.tensor([[1.0, -1.0]]))
+    assert float(distance) == pytest.approx(2 * 10 / 6 - 4 / 4 - 12 / 9)
+
+
+def test_whitened_directions_stretch_what_hardly_varies():
+    wide, narrow = torch.tensor([[1.0, 1, -1, -1], [0.1, -0.1, 0.1, -0.1]])
+    directions = whitened(torch.tensor([[1.0, 1], [1, -1]]) / 2**0.5, torch.stack([wide + narrow, wide - narrow], 1))
+    torch.testing.assert_close(directions, torch.tensor([[0.5, 5], [0.5, -5]]), rtol=0.005, atol=0)
 
 
 def test_the_sliced_distance_compares_sorted_valid_rows_along_each_direction():

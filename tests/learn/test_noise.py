@@ -95,7 +95,7 @@ def test_a_correlation_follows_the_inputs():
 def test_the_noise_is_calibrated_after_all_phases(generator):
     later = {"free_run": {"steps": 40, "batch": 16, "horizon": 8, "validation_windows": 64}}
     later |= {
-        "adversarial": {"rounds": 40, "batch": 32, "horizon": 8, "generator": generator},
+        "adversarial": {"rounds": 40, "batch": 32, "horizon": 8, "generator": generator, "lr": 0.01},
         "adversarial.rounds": 40,
     }
     selection = {"horizon": 16, "quick_every": 10, "full_every": 20, "quick_windows": 32, "full_windows": 64}

@@ -18,6 +18,9 @@ from revive.model import Simulator, build_backbone, pick_sample, stores
 from revive.task import Rule
 from revive.training import Metrics, batch_statistics, clipped_surrogate, gae
 
+# A transition is fitted to within a small part of its range, so the steps that suit a controller shake its mean loose.
+_PLANT_LR_SHARE = 0.1
+
 
 class Reward:
     """The matcher's reward, the error from the log, and the user's rule."""
@@ -92,7 +95,11 @@ class Generator(nn.Module):
         self._borrowed = simulator, matcher  # owned by the phase, so kept out of this module's state
         self.critic, self.rewarded = critic, spec.rewarded
         nodes = [simulator.networks[name] for name in spec.trains]
-        self.optimiser = context.optimiser(nodes, settings.lr, settings.clip, 0, settings.momentum)
+        share = settings.plant_lr_share or (1.0 if spec.rule else _PLANT_LR_SHARE)
+        shares: dict[nn.Module, float] = {
+            simulator.networks[name]: share for name in spec.trains if simulator.task.is_plant(name)
+        }
+        self.optimiser = context.optimiser(nodes, settings.lr, settings.clip, 0, settings.momentum, shares)
         groups = [g for g in find_groups(simulator.task, simulator.observed) if set(g.networks) & set(spec.trains)]
         self._cloning_losses = [OneStepLoss(simulator, context, g) for g in groups if settings.cloning_weight]
         self._sampler = context.sampler(settings.batch, settings.horizon, simulator.past, rollout=True)

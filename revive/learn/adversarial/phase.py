@@ -17,7 +17,7 @@ from revive.learn.cloning import CloningStep
 from revive.learn.context import Context
 from revive.learn.groups import find_groups
 from revive.model import Simulator, pick_mode, pick_point, pick_sample, stores
-from revive.training import Metrics, Phase, ProcessGroup, Snapshot
+from revive.training import Metrics, Phase, ProcessGroup, Snapshot, cosine_lr
 
 _MATCHER_HAS_WON = 0.1  # a cross-entropy at which hardly a row is misjudged
 
@@ -58,8 +58,11 @@ class Adversarial(Phase):
     def advance(self, step: int) -> Metrics:
         settings = self.settings
         metrics = self._train_matchers(step)
-        if step <= min(settings.warm_up, settings.rounds // 2):
+        warm_up = min(settings.warm_up, settings.rounds // 2)
+        if step <= warm_up:
             return metrics
+        for generator in self._generators if settings.lr_decay else ():
+            generator.optimiser.lr.fill_(cosine_lr(settings.lr, step - warm_up, self.steps - warm_up))
         metrics |= self._train_generators()
         if self._cloning_steps and step % settings.cloning_every == 0:
             for cloning in self._cloning_steps * settings.cloning_steps:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from revive.dataset import Rows, Values
+from revive.learn.adversarial.distances import energy_distance, sliced_distance, whitened
 from revive.learn.adversarial.matcher_input import MatcherInput
 from revive.learn.context import Context
 from revive.learn.hooks.calls import rule_reward
@@ -13,17 +14,22 @@ from revive.training import Best, BestByFreeRuns, Metrics
 
 DIRECTIONS = 64
 _ERROR_POWER = 4  # so a tenth less distance is worth about 2.5% more error
-_RULE_WORTH = 1.0  # the most that obeying a rule can take off the logarithm of the score
+# The power of e by which obeying a rule can at most divide the score. The energy distance goes as the square of wdist.
+_RULE_WORTH = {"balanced": 1, "energy": 2 * _ERROR_POWER}
+_ROUNDING = 1e-6
 
 
 class Validation:
     """Fixed held-out windows, fixed noise and fixed directions, so that all weights get the same test.
 
-    Rollouts here are closed loops. Replaying logged actions would reward a model that reads the future from them.
+    Scores are of closed loops. Replay would reward a model that reads the future from the actions, so it only vetoes.
     """
 
     def __init__(self, simulator: Simulator, context: Context, sample: Rows, windows: int) -> None:
         """`sample` gives the statistics by which rows are standardised."""
+        self.measure, self._tolerance = context.settings.selection.measure, context.settings.selection.replay_tolerance
+        if self.measure == "energy":  # the members' rows are pooled, so they need one scale
+            sample = sample.map(lambda tensor: tensor[:1].expand_as(tensor))
         compared = {name for node in simulator.metric_nodes for name in (node, simulator.task.base(node))}
         input_of = MatcherInput(simulator, sorted(compared), sample, only_fit=False)
         self._first_cells = {  # of each column, since a one-hot has several
@@ -31,12 +37,15 @@ class Validation:
             for name in simulator.likelihood_nodes
         }
         self.simulator, self.input_of, self.workers = simulator, input_of, context.workers
-        self.measure = context.settings.selection.measure
         self.rows = context.validation_batch(windows, context.settings.selection.horizon, simulator.past, rollout=True)
         directions = torch.randn(input_of.inputs.width, DIRECTIONS, generator=context.seeds.weights)
         self._directions = (directions / directions.norm(dim=0)).to(context.device)
+        if self.measure == "energy":
+            rows = input_of(sample.values, input_of.known(sample))[0][sample.valid[0]]
+            self._directions[:, ::2] = whitened(self._directions[:, ::2], rows)
+            self._cloned_replay = self._replay_error()
         self._noise, self._seed = context.seeds.noise, int(torch.randint(2**31, (), generator=context.seeds.weights))
-        self._rule = context.code.rule if self.measure in ("energy", "balanced") else None
+        self._rule = context.code.rule if self.measure in _RULE_WORTH else None
         if self._rule:
             self._graphs = member_graphs(simulator)
             with torch.no_grad():
@@ -45,7 +54,7 @@ class Validation:
         self._step = context.accelerate("evaluation", self._figures)
 
     def __call__(self) -> Metrics:
-        """Every measure that the chosen one needs, and that one as `score`."""
+        """Every measure that the chosen one needs, that one as `score`, and whether the weights are `vetoed`."""
         self._noise.manual_seed(self._seed + self.workers.rank)
         return self._step()
 
@@ -56,19 +65,25 @@ class Validation:
             figures |= self._errors()
         if self.measure in ("energy", "balanced", "wdist"):
             simulated = self.simulator.free_run(self.rows, pick_sample(self._noise))
-            figures["wdist"] = self._distance(simulated)
-        if self.measure == "energy":
-            figures["energy"] = self._energy(simulated, self.simulator.free_run(self.rows, pick_sample(self._noise)))
+            if self.measure == "energy":
+                figures |= {"energy": self._energy(simulated), "replay": self._replay_error()}
+            else:
+                figures["wdist"] = self._distance(simulated)
         if self.measure == "nll":
             figures["nll"] = self._nll()
         if self.measure == "balanced":
             score = figures["wdist"] ** (1 / _ERROR_POWER) * figures["mse"].sqrt()
         else:
             score = figures[self.measure]
+        gain = torch.zeros_like(score)
         if self._rule:
             # A rule tells what the logs do not, so the logs alone would never choose the weights that obey it.
             (figures["rule"], _), (before, size) = self._of_rule(simulated), self._cloned_rule
-            score = score * (-_RULE_WORTH * torch.tanh(self._rule.weight * (figures["rule"] - before) / size)).exp()
+            gain = torch.tanh(self._rule.weight * (figures["rule"] - before) / size)
+            score = score * (-_RULE_WORTH[self.measure] * gain).exp()
+        if self.measure == "energy":
+            most = (self._cloned_replay * gain.clamp(min=0).exp()).mean() * (1 + self._tolerance) + _ROUNDING
+            figures["vetoed"] = (figures["replay"].mean() > most).expand_as(score)
         return figures | {"score": score}
 
     def _of_rule(self, simulated: Values) -> tuple[Tensor, Tensor]:
@@ -90,13 +105,23 @@ class Validation:
         generated, real = (gathered(self.input_of(each, known)).flatten(1, 2) for each in (simulated, logged.values))
         return sliced_distance(generated, real, gathered(logged.valid).flatten(1) > 0.5, self._directions)
 
-    def _energy(self, first: Values, second: Values) -> Tensor:
-        """The energy score (Gneiting and Raftery 2007) of each step's row, from two runs."""
-        logged = self.rows.window
-        known = self.input_of.known(logged)
-        one, other, real = (self.input_of(each, known) for each in (first, second, logged.values))
-        scores = (one - real).norm(dim=-1) + (other - real).norm(dim=-1) - (one - other).norm(dim=-1)
-        return self.workers.mean(scores / 2, logged.valid)
+    def _energy(self, simulated: Values) -> Tensor:
+        """The same for all members. One fold holds so few independent runs that its own distance is mostly chance."""
+        logged, gathered = self.rows.window, self.workers.gathered
+        known, running = self.input_of.known(logged), self.simulator.running(simulated, logged.valid)
+        generated, real = (gathered(self.input_of(each, known)).flatten(0, 2) for each in (simulated, logged.values))
+        masks = gathered(running).flatten() > 0.5, gathered(logged.valid).flatten() > 0.5
+        return energy_distance(generated, real, masks, self._directions).repeat(self.simulator.members)
+
+    @torch.no_grad()
+    def _replay_error(self) -> Tensor:
+        simulator = self.simulator
+        names = [name for name in simulator.metric_nodes if name not in simulator.cloned_actions]
+        if not names:
+            return torch.zeros(simulator.members, device=simulator.device)
+        simulated = simulator.free_run(self.rows, pick_point, simulator.cloned_actions)
+        error, known = self.rows.window.errors(simulated, names, simulator.scaling)
+        return self.workers.mean(error**2, known).mean(-1).sqrt()
 
     def _nll(self) -> Tensor:
         simulator = self.simulator
@@ -109,11 +134,8 @@ class Validation:
         return total
 
 
-def sliced_distance(first: Tensor, second: Tensor, valid: Tensor, directions: Tensor) -> Tensor:
-    """[M]. The sliced 1-Wasserstein distance (Rabin et al. 2011) between two sets of rows, [M, N, F]."""
-    # Rows that are not valid sort to the end on both sides, where they cancel.
-    one, other = (torch.where(valid[:, None], (rows @ directions).mT, 1e30).sort(-1).values for rows in (first, second))
-    return (one - other).abs().sum(-1).mean(-1) / valid.sum(1).clamp(min=1)
+def _offered(figures: Metrics) -> Tensor:
+    return figures["score"].masked_fill(figures["vetoed"], torch.inf) if "vetoed" in figures else figures["score"]
 
 
 @stores("candidate", "best")
@@ -130,13 +152,13 @@ class Selection(nn.Module):
 
     def quick(self, step: int) -> Metrics:
         figures = self._quick()
-        self.candidate.offer(figures["score"], step)
+        self.candidate.offer(_offered(figures), step)
         return {"held_out": figures["score"]} | {f"quick/{k}": v for k, v in figures.items() if k != "score"}
 
     def full(self) -> Metrics:
         with self.candidate.in_place():
             figures = self._full()
-            self.best.offer(figures["score"], self.candidate.step)
+            self.best.offer(_offered(figures), self.candidate.step)
         self.candidate.score.fill_(torch.inf)
         kept = {"best/score": self.best.score.clone(), "best/round": self.best.step.clone()}
         return {f"full/{name}": figure for name, figure in figures.items()} | kept

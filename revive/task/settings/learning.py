@@ -156,7 +156,7 @@ class MatcherSettings(NetworkShape):
     """The learning rate."""
     clip: float = Field(default=0.5, gt=0)
     """The largest gradient norm."""
-    r1_penalty: float = Field(default=0.1, ge=0)
+    r1_penalty: float = Field(default=0.02, ge=0)
     """The weight of the R1 penalty: the squared gradient of the logit on logged rows."""
     history: int = Field(default=0, ge=0, le=64)
     """Old copies of each matcher that join the reward."""
@@ -217,8 +217,12 @@ class AdversarialSettings(Section):
     """Generator updates in a round, for each matcher."""
     repeats: int = Field(default=1, ge=1)
     """Rollouts from each window in a generator update."""
-    lr: float = Field(default=2e-4, gt=0)
+    lr: float = Field(default=4e-4, gt=0)
     """The generator's learning rate."""
+    lr_decay: bool = True
+    """Let it fall along a cosine to a hundredth."""
+    plant_lr_share: float | None = Field(default=None, gt=0)
+    """The share of it at which transitions learn. By default 0.1, or 1 under a rule, which has to move them."""
     clip: float = Field(default=0.5, gt=0)
     """The generator's largest gradient norm."""
     momentum: float = Field(default=0.5, ge=0, lt=1)
@@ -253,6 +257,8 @@ class AdversarialSettings(Section):
 class SelectionSettings(Section):
     measure: Literal["energy", "balanced", "mae", "mse", "nll", "wdist"] = "energy"
     """What picks the best weights of the adversarial phase. `energy` is a proper score of sampled runs."""
+    replay_tolerance: float = Field(default=0.04, ge=0)
+    """With `energy`, weights are not kept if they raise the error of runs under the logged actions by this share."""
     horizon: int = Field(default=100, ge=1)
     """Steps in a held-out free run. The runs that choose each node's model are 2.5 to 20 times as long."""
     quick_every: int = Field(default=25, ge=1)
