@@ -13,11 +13,10 @@ EPSILON = 1e-8
 
 
 class _ParameterGroup(NamedTuple):
-    """Flat views of one member's parameters that have the same weight decay and learning rate, and of their state."""
+    """Flat views of one member's parameters that have the same weight decay, and of their state."""
 
     member: int
     weight_decay: float
-    lr_share: float
     weights: list[Tensor]
     gradients: list[Tensor]
     first_moments: list[Tensor]
@@ -30,8 +29,7 @@ class Optimiser(nn.Module):
     """Trains the modules' parameters in place, without owning them and without touching their `.grad`.
 
     Create it once the modules are on their device. `lr` may be changed in place, which a CUDA graph obeys too.
-    `average` receives the gradients, [M, P], and replaces them in place by their mean over workers. The modules in
-    `lr_shares` learn at that share of `lr`.
+    `average` receives the gradients, [M, P], and replaces them in place by their mean over workers.
     """
 
     def __init__(
@@ -42,15 +40,13 @@ class Optimiser(nn.Module):
         weight_decay: float = 0.0,
         betas: tuple[float, float] = (0.9, 0.999),
         average: Callable[[Tensor], None] | None = None,
-        lr_shares: Mapping[nn.Module, float] | None = None,
     ) -> None:
         super().__init__()
         self.clip, self.betas, self.average = clip, betas, average
         together = nn.ModuleList(modules)
         self._trained = [parameter for parameter in together.parameters() if parameter.requires_grad]
         decayed = {module.weight for module in together.modules() if isinstance(module, Linear)}
-        shares = {each: share for module, share in (lr_shares or {}).items() for each in module.parameters()}
-        self._kinds = [(weight_decay if each in decayed else 0.0, shares.get(each, 1.0)) for each in self._trained]
+        self._decays = [weight_decay if parameter in decayed else 0.0 for parameter in self._trained]
         if len({parameter.shape[:1] for parameter in self._trained}) != 1:
             raise ValueError("An optimiser needs trainable parameters that all have the same leading member axis.")
 
@@ -64,7 +60,13 @@ class Optimiser(nn.Module):
         self.first_moment = nn.Buffer(like.new_zeros(members, size))
         self.second_moment = nn.Buffer(like.new_zeros(members, size))
         self.gradient = constant(like.new_zeros(members, size))
+        self._free: Tensor | None = None
         self._groups = self._group_parameters()
+
+    def hold(self, masks: Mapping[Tensor, Tensor]) -> None:
+        """Drops the gradient of the parameters' entries that these masks mark. Without weight decay they then stay."""
+        held = [masks.get(each, torch.zeros_like(each, dtype=torch.bool))[0].flatten() for each in self._trained]
+        self._free = ~torch.cat(held)
 
     def step(self, loss: Tensor, active: Tensor | None = None) -> Tensor:
         """Takes a step on each member's loss, [M], and returns their gradient norms before clipping.
@@ -88,6 +90,8 @@ class Optimiser(nn.Module):
         members = len(flat)
         torch.cat([gradient.reshape(members, -1) for gradient in gradients], 1, out=flat)
         flat[:, 0].add_(loss - loss)  # a loss that is not finite spoils its gradient, so that every worker skips
+        if self._free is not None:
+            flat.mul_(self._free)
         if self.average is not None:
             self.average(flat)
 
@@ -103,7 +107,7 @@ class Optimiser(nn.Module):
                 group.second_moments,
                 [],
                 group.steps,
-                lr=lr if group.lr_share == 1 else lr * group.lr_share,
+                lr=lr,
                 beta1=self.betas[0],
                 beta2=self.betas[1],
                 weight_decay=group.weight_decay,
@@ -120,12 +124,12 @@ class Optimiser(nn.Module):
         sizes = [weight.shape[1] for weight in weights]
         state = [flat.split(sizes, 1) for flat in (self.gradient, self.first_moment, self.second_moment)]
         groups = []
-        for kind in sorted(set(self._kinds)):
-            chosen = [index for index, size in enumerate(sizes) if size and self._kinds[index] == kind]
+        for decay in sorted(set(self._decays)):
+            chosen = [index for index, size in enumerate(sizes) if size and self._decays[index] == decay]
             for member in range(members if chosen else 0):
                 weight, gradient, first, second = ([each[i][member] for i in chosen] for each in (weights, *state))
                 steps = [self.steps[member]] * len(chosen)
-                groups.append(_ParameterGroup(member, *kind, weight, gradient, first, second, steps))
+                groups.append(_ParameterGroup(member, decay, weight, gradient, first, second, steps))
         return groups
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -1,7 +1,7 @@
 """What the loop needs from a phase of learning, and what a phase is given."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -38,15 +38,9 @@ class PhaseContext:
         return self.seeds.device
 
     def optimiser(
-        self,
-        modules: Iterable[nn.Module],
-        lr: float,
-        clip: float,
-        weight_decay: float = 0.0,
-        momentum: float = 0.9,
-        lr_shares: Mapping[nn.Module, float] | None = None,
+        self, modules: Iterable[nn.Module], lr: float, clip: float, weight_decay: float = 0.0, momentum: float = 0.9
     ) -> Optimiser:
-        return Optimiser(modules, lr, clip, weight_decay, (momentum, 0.99), self.workers.average, lr_shares)
+        return Optimiser(modules, lr, clip, weight_decay, (momentum, 0.99), self.workers.average)
 
     def sampler_of(self, split: Split, batch: int, steps: int, past: int, rollout: bool, forget: float) -> Sampler:
         """It draws this worker's share of each batch."""

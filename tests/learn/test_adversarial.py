@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from noisy_plants import LEARNING, driven_by, shared
-from plants import NOISE, PLAIN, PLANTS, draw, train, weights
+from plants import NOISE, PLAIN, PLANTS, custom, draw, train, weights
 
 from revive.learn.adversarial.phase import Adversarial, adapt_std
 from revive.learn.adversarial.selection import Validation
@@ -14,7 +14,7 @@ from revive.model.simulator import pick_point
 
 
 def adversarial(plant=PLAIN, selection=None, **settings):
-    settings = {"lr_decay": False, "plant_lr_share": 1} | settings
+    settings = {"lr_decay": False} | settings
     return plant.learner({"cloning.steps": 0, "adversarial": settings, "selection": selection or {}})
 
 
@@ -78,15 +78,40 @@ def test_a_phase_that_wrecks_the_model_gives_back_the_clone(measure):
     assert torch.equal(weights(learner.simulator), clone)
 
 
-@pytest.mark.parametrize(("share", "ruled", "expected"), [(None, False, 0.1), (None, True, 1), (0.5, True, 0.5)])
-def test_transitions_take_smaller_steps_than_other_nodes_unless_a_rule_has_to_move_them(share, ruled, expected):
-    plant = PLAIN.with_files(rules="def get_reward(data, graph):\n    return data['u']\n") if ruled else PLAIN
-    learner = adversarial(plant, rounds=1, ppo_passes=1, lr=0.01, plant_lr_share=share)
-    nodes = [learner.simulator.networks[name] for name in ("u", "next_x")]
-    before = [weights(node) for node in nodes]
+def moved_by_the_phase(learner, of):
+    """The nodes whose predictions on logged rows change in this respect."""
+    simulator, rows = learner.simulator, draw(learner)
+
+    @torch.no_grad()
+    def predictions():
+        filled = simulator.fill(rows, simulator.hidden)
+        logged = {name: node for name, node in simulator.networks.items() if name in simulator.observed}
+        return {name: of(node.teacher_forced(filled)) for name, node in logged.items()}
+
+    before = predictions()
     play(learner)
-    steps = [float((weights(node) - old).abs().max()) for node, old in zip(nodes, before, strict=True)]
-    assert steps == pytest.approx([0.01, 0.01 * expected], rel=1e-3)  # Adam's first step is as long as its rate
+    return {name for name, after in predictions().items() if not torch.equal(after, before[name])}
+
+
+@pytest.mark.parametrize(
+    ("plant", "ruled", "cloned", "moves"),
+    [("auto", 0, 3, False), ("auto", 1, 3, True), ("auto", 0, 0, True), ("all", 0, 3, True), ("noise", 1, 0, False)],
+)
+def test_the_plants_mean_stays_unless_there_is_a_reason_to_move_it(plant, ruled, cloned, moves):
+    task = PLAIN.with_files(rules="def get_reward(data, graph):\n    return data['u']\n") if ruled else PLAIN
+    learner = task.learner({"cloning.steps": cloned, "adversarial.plant": plant})
+    assert moved_by_the_phase(learner, lambda each: each.loc) == ({"u", "next_x"} if moves else {"u"})
+
+
+@pytest.mark.parametrize("name", PLANTS)
+def test_every_kind_of_transition_keeps_its_mean(name):
+    learner = PLANTS[name].learner({"adversarial.plant": "noise", "adversarial.lr": 0.01})
+    assert not any(map(learner.simulator.task.is_plant, moved_by_the_phase(learner, lambda each: each.loc)))
+
+
+@pytest.mark.parametrize("plant", [PLAIN, custom(PLAIN, next_x="Line"), PLAIN.with_nodes(next_x={"noise": "denoiser"})])
+def test_a_transition_that_keeps_its_mean_learns_its_noise(plant):
+    assert "next_x" in moved_by_the_phase(plant.learner(), lambda each: each.scale)
 
 
 @pytest.mark.parametrize(("decay", "last"), [(False, 1), (True, 0.01 + 0.99 / 2)])
@@ -152,7 +177,7 @@ def test_a_matcher_tries_until_its_loss_is_low_enough(target, tries):
 
 
 def test_warm_up_trains_only_the_matchers_and_for_at_most_half_of_the_rounds():
-    phase, _ = play(adversarial(rounds=6, warm_up=50, ppo_passes=1))
+    phase, _ = play(adversarial(rounds=6, warm_up=50, ppo_passes=1, matcher={"steps": 1}))
     assert (phase._matchers[0].optimiser.steps[0], phase._generators[0].optimiser.steps[0]) == (6, 3)
 
 

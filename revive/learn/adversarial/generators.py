@@ -15,11 +15,8 @@ from revive.learn.hooks.calls import rule_reward
 from revive.learn.hooks.graph import member_graphs
 from revive.learn.one_step import OneStepLoss
 from revive.model import Simulator, build_backbone, pick_sample, stores
-from revive.task import Rule
+from revive.task import Rule, Settings
 from revive.training import Metrics, batch_statistics, clipped_surrogate, gae
-
-# A transition is fitted to within a small part of its range, so the steps that suit a controller shake its mean loose.
-_PLANT_LR_SHARE = 0.1
 
 
 class Reward:
@@ -59,6 +56,18 @@ def uses_ppo(simulator: Simulator, spec: MatcherSpec) -> bool:
     return asked and bool(spec.rewarded) and set(spec.rewarded).issubset(simulator.likelihood_nodes)
 
 
+def _keeps_the_plants_mean(settings: Settings, spec: MatcherSpec) -> bool:
+    """A matcher would bend that mean until the logged controller looks right, at the cost of every other controller."""
+    learns = settings.adversarial.plant
+    return learns == "noise" or (learns == "auto" and spec.rule is None and settings.cloning.steps > 0)
+
+
+def _controller(simulator: Simulator) -> set[str]:
+    """The logged actions, and the hidden nodes that feed them."""
+    actions = set(simulator.task.actions).intersection(simulator.observed)
+    return actions | simulator.task.upstream(actions).intersection(simulator.hidden)
+
+
 @stores("exploded", "network", "optimiser", input_of="input")
 class Critic(nn.Module):
     """The value network for one matcher's reward."""
@@ -95,11 +104,10 @@ class Generator(nn.Module):
         self._borrowed = simulator, matcher  # owned by the phase, so kept out of this module's state
         self.critic, self.rewarded = critic, spec.rewarded
         nodes = [simulator.networks[name] for name in spec.trains]
-        share = settings.plant_lr_share or (1.0 if spec.rule else _PLANT_LR_SHARE)
-        shares: dict[nn.Module, float] = {
-            simulator.networks[name]: share for name in spec.trains if simulator.task.is_plant(name)
-        }
-        self.optimiser = context.optimiser(nodes, settings.lr, settings.clip, 0, settings.momentum, shares)
+        self.optimiser = context.optimiser(nodes, settings.lr, settings.clip, 0, settings.momentum)
+        if _keeps_the_plants_mean(context.settings, spec):
+            plant = [node for node in nodes if node.name not in _controller(simulator)]
+            self.optimiser.hold({weight: mask for node in plant for weight, mask in node.weights_of_mean().items()})
         groups = [g for g in find_groups(simulator.task, simulator.observed) if set(g.networks) & set(spec.trains)]
         self._cloning_losses = [OneStepLoss(simulator, context, g) for g in groups if settings.cloning_weight]
         self._sampler = context.sampler(settings.batch, settings.horizon, simulator.past, rollout=True)

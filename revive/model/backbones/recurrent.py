@@ -143,6 +143,10 @@ class Contextual(Backbone):
         self.context = Recurrent(setup._replace(shape=one_layer, outputs=width, zero_output=False))
         self.reader = MLP(setup._replace(inputs=Inputs(setup.inputs.width + width, (), ())))
 
+    @property
+    def head(self) -> Linear:  # type: ignore[override]
+        return self.reader.head
+
     def blank_state(self, batch: int) -> Tensor:
         return self.context.blank_state(batch)
 

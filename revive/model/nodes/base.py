@@ -218,6 +218,10 @@ class LearnedNode(nn.Module, ABC):
     def set_std(self, rows: Rows, usable: Tensor, mean: MaskedMean, std: Tensor) -> None:
         """Scales the noise on these rows to `std`, [M, W], wherever that is finite."""
 
+    def weights_of_mean(self) -> dict[Tensor, Tensor]:
+        """For each parameter on which the mean of its numbers depends, a mask of the entries that it depends on."""
+        return {each: torch.ones_like(each, dtype=torch.bool) for each in self.parameters() if self.learns_mean}
+
     def use_noise(self, noise: NoiseStructure) -> None:
         """For a test: from now on it draws from this reduction of its structure's noise."""
 

@@ -81,6 +81,9 @@ class CustomNode(ParametricNode):
         outputs = pad(mean[..., :first], (0, self.head.outputs - first))
         return self.head(outputs, mean[..., first:], std), None
 
+    def weights_of_mean(self) -> dict[Tensor, Tensor]:
+        return {weight: mask for weight, mask in super().weights_of_mean().items() if weight is not self.log_std}
+
     def describe(self) -> list[str]:
         return [str(self.setup.node.custom), "no memory"]
 

@@ -119,6 +119,10 @@ class DenoisingNode(NetworkNode):
         self.steps = next(steps for steps, score in zip(_STEPS, scores, strict=True) if not loses(score))
         self.chosen_steps.fill_(self.steps)
 
+    def weights_of_mean(self) -> dict[Tensor, Tensor]:
+        of_noise = set(self.diffusion.parameters())
+        return {weight: mask for weight, mask in super().weights_of_mean().items() if weight not in of_noise}
+
     def describe_noise(self) -> list[str]:
         return [*super().describe_noise(), "denoiser"]
 

@@ -103,6 +103,12 @@ class NetworkNode(ParametricNode):
         state = self._recurrent_state(rows.history)._replace(lagged=lagged)
         return self._predict(window.values, state, window.complete(self.inputs))[0]
 
+    def weights_of_mean(self) -> dict[Tensor, Tensor]:
+        masks, first = super().weights_of_mean(), self.head.first_numeric
+        for weight in (*self.backbone.head.parameters(), self.skip.weight) if masks else ():
+            masks[weight][..., :first] = masks[weight][..., first + self.head.numeric :] = False
+        return masks
+
     def describe(self) -> list[str]:
         structure, shape = self.structure, self.structure.shape
         phrases = {

@@ -146,7 +146,7 @@ class MatcherSettings(NetworkShape):
     """One matcher for each entry, such as `[{sees: [state, action], trains: [action]}, {sees: auto}]`."""
     sample: bool = True
     """Show the matchers sampled rollouts. If false they see modes."""
-    steps: int = Field(default=1, ge=1)
+    steps: int = Field(default=2, ge=1)
     """Optimiser steps in a try, each on fresh windows."""
     tries: int = Field(default=1, ge=1)
     """The most tries in a round. Raise it only with `r1_penalty: 0`, as a penalised matcher stays near chance."""
@@ -221,8 +221,8 @@ class AdversarialSettings(Section):
     """The generator's learning rate."""
     lr_decay: bool = True
     """Let it fall along a cosine to a hundredth."""
-    plant_lr_share: float | None = Field(default=None, gt=0)
-    """The share of it at which transitions learn. By default 0.1, or 1 under a rule, which has to move them."""
+    plant: Literal["auto", "noise", "all"] = "auto"
+    """What nodes outside the controller learn. `auto` is their `noise`, or `all` under a rule or with no cloning."""
     clip: float = Field(default=0.5, gt=0)
     """The generator's largest gradient norm."""
     momentum: float = Field(default=0.5, ge=0, lt=1)
@@ -237,7 +237,7 @@ class AdversarialSettings(Section):
     """Optimiser steps on each batch of rollouts."""
     ppo_epsilon: float = Field(default=0.2, gt=0)
     """How far the likelihood ratio may move from 1."""
-    cloning_weight: float = Field(default=0.05, ge=0)
+    cloning_weight: float = Field(default=0.01, ge=0)
     """The weight of the cloning loss inside every generator update."""
     cloning_steps: int = Field(default=0, ge=0)
     """Plain cloning steps after a round, with the batch, decay and clip of `cloning`."""
