@@ -39,7 +39,9 @@ VARIANTS = {
     "retries": f"adversarial.matcher.tries=4 {_UNPENALISED}",
     "old matchers": "adversarial.matcher.history=4 adversarial.matcher.history_every=25",
     "recurrent matcher": "adversarial.matcher.backbone=gru adversarial.matcher.depth=1 adversarial.matcher.width=64",
+    "ppo": "adversarial.generator=ppo",
     "svg": "adversarial.generator=svg",
+    "free means": "adversarial.plant=all",
 }
 
 

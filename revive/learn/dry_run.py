@@ -45,11 +45,12 @@ def dry_run(simulator: Simulator, context: Context) -> list[str]:
     if adversarial.rounds and adversarial.generator == "svg":
         for expert in _numpy_experts(simulator, task.nodes):
             warnings.append(f"{expert} passes no gradient, so `svg` learns nothing through it. {_USE_TORCH}")
-    if adversarial.rounds and adversarial.generator == "ppo":
+    if adversarial.rounds and adversarial.generator != "svg":
         for name in _beyond_ppo(simulator, specs):
             warnings.append(
                 f"The matchers do not train {name!r}: it is hidden and feeds no sampled node, so `ppo` has no "
-                "likelihood ratio for it. It learns from the logs alone. To change that, set adversarial.generator=svg."
+                "likelihood ratio for it. It learns from the logs alone. To change that, set adversarial.generator=svg "
+                "and adversarial.plant=all."
             )
     return warnings
 

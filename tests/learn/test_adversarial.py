@@ -8,6 +8,7 @@ import torch
 from noisy_plants import LEARNING, driven_by, shared
 from plants import NOISE, PLAIN, PLANTS, custom, draw, train, weights
 
+from revive.learn.adversarial.generators import Generator
 from revive.learn.adversarial.phase import Adversarial, adapt_std
 from revive.learn.adversarial.selection import Validation
 from revive.model.simulator import pick_point
@@ -120,6 +121,33 @@ def test_the_generators_rate_falls_over_the_rounds_that_it_plays(decay, last):
     assert float(phase._generators[0].optimiser.lr) == pytest.approx(1e-3 * last)
 
 
+@pytest.mark.parametrize(
+    ("generator", "ruled", "expected"),
+    [("auto", False, "sspppp"), ("auto", True, "pppppp"), ("ppo", False, "pppppp"), ("svg", False, "ssssss")],
+)
+def test_by_default_svg_takes_the_first_third_of_the_rounds(monkeypatch, generator, ruled, expected):
+    plant = PLAIN.with_files(rules="def get_reward(data, graph):\n    return data['u']\n") if ruled else PLAIN
+    learner, taken = adversarial(plant, generator=generator, rounds=8, warm_up=2), []
+    for way in ("svg", "ppo"):
+        monkeypatch.setattr(Generator, way, lambda _, way=way: taken.append(way[0]) or {})
+    play(learner)
+    assert "".join(taken) == expected
+
+
+def test_ppo_goes_on_from_the_best_weights_that_svg_has_left():
+    selection = {"quick_windows": 32, "full_windows": 32, "quick_every": 99, "full_every": 99}
+    learner = adversarial(PLAIN, selection, generator="auto", rounds=9, lr=1.0, ema_decay=0.1)
+    phase, clone = Adversarial(learner.simulator, learner.context), weights(learner.simulator)
+    phase.validate(0, last=False)
+    for step in (1, 2, 3):
+        phase.advance(step)
+    assert not torch.equal(weights(learner.simulator), clone)
+    assert phase.validates(3)
+    phase.validate(3, last=False)
+    assert torch.equal(weights(learner.simulator), clone)
+    assert torch.equal(phase.ema.weights, phase.ema.live())
+
+
 def test_the_energy_sees_a_narrow_gap_between_columns_that_has_widened():
     plant = replace(driven_by(shared), noises={"next_x": {"rank": 1}})
     learner = plant.learner(LEARNING | {"selection.horizon": 8, "model.mixture": 1})
@@ -218,9 +246,9 @@ def test_without_a_rule_the_advice_on_exploding_values_names_none():
     assert notes.warnings[0].endswith("above 1e-09. Lower adversarial.value.lr.")
 
 
-@pytest.mark.parametrize(("patience", "last"), [(8, 9), (0, 20)])
-def test_it_stops_without_a_warning_once_held_out_scores_do_not_improve(patience, last):
-    notes = train(adversarial(rounds=20, patience=patience, lr=1e-30))
+@pytest.mark.parametrize(("generator", "patience", "last"), [("ppo", 8, 9), ("auto", 8, 17), ("ppo", 0, 24)])
+def test_it_stops_without_a_warning_once_held_out_scores_do_not_improve(generator, patience, last):
+    notes = train(adversarial(generator=generator, rounds=24, patience=patience, lr=1e-30))
     assert (notes.lines[-1]["step"], notes.warnings) == (last, [])
     assert ("have not improved in 8 rounds" in notes.lines[-1].get("stopped", "")) == bool(patience)
 

@@ -76,6 +76,8 @@ CHANGES = {
     "adversarial.generator_steps": (2, "rounds"),
     "adversarial.repeats": (2, "rounds"),
     "adversarial.lr": (0.01, "rounds"),
+    "adversarial.lr_decay": (False, "rounds"),
+    "adversarial.plant": ("noise", "rounds"),
     "adversarial.clip": (1e-7, "rounds"),
     "adversarial.momentum": (0.123, "rounds"),
     "adversarial.error_weight": (0.9, "rounds"),
@@ -155,6 +157,8 @@ def test_no_setting_of_these_sections_is_left_out():
         *CHANGES,
         "data.strict",
         "data.mask_faults",
+        "adversarial.patience",  # these two are tested with the adversarial phase
+        "selection.replay_tolerance",
     }
 
 

@@ -9,7 +9,6 @@ from noisy_plants import driven_by, learned, one_step
 from plants import FLAG, HIDDEN, NUMBER, PLAIN, PLANTS, Plant, custom, scramble, with_physics
 
 from revive.errors import ReviveError
-from revive.learn.adversarial.generators import SVG
 from revive.learn.adversarial.phase import Adversarial
 from revive.model import load_tensors, stored_tensors
 from revive.model.diffusion import Condition, Diffusion
@@ -116,7 +115,6 @@ def test_the_adversarial_phase_trains_it_by_svg():
         learner.simulator.networks["u"].diffusion.backbone.head,
     )
     phase.advance(1)
-    assert isinstance(phase.players[-1], SVG)
     assert head.weight.any()
 
 

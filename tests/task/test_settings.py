@@ -69,7 +69,7 @@ def test_an_override_is_read_as_yaml(from_file):
         ("cloning.steps: true", "not a switch"),
         ("cloning.lr: 0,001", "cloning.lr cannot be '0,001'"),
         ("cloning.lr: .nan", "finite|nan"),
-        ("adversarial.generator: PPO", "'ppo' or 'svg'"),
+        ("adversarial.generator: PPO", "'auto', 'ppo' or 'svg'"),
         ("adversarial.gate: {low: 2, high: 1}", "adversarial.gate: `low` must not exceed `high`"),
         ("adversarial.matcher.groups: [{see: [a]}]", "'see' is not one of its keys"),
         ("adversarial.matcher.groups: [{sees:auto}]", "Put a space after the colon"),

@@ -52,7 +52,7 @@ def absolute_error(
 
 def uses_ppo(simulator: Simulator, spec: MatcherSpec) -> bool:
     """PPO needs sampled nodes, all with a likelihood. Hidden nodes are never sampled. Otherwise SVG takes its place."""
-    asked = simulator.settings.adversarial.generator == "ppo"
+    asked = simulator.settings.adversarial.generator != "svg"
     return asked and bool(spec.rewarded) and set(spec.rewarded).issubset(simulator.likelihood_nodes)
 
 
@@ -96,6 +96,8 @@ class Critic(nn.Module):
 
 @stores("critic", "optimiser")
 class Generator(nn.Module):
+    """The nodes that one matcher trains, with the two ways in which they can learn from it."""
+
     def __init__(self, simulator: Simulator, spec: MatcherSpec, matcher: Matcher, critic: Critic, context: Context):
         super().__init__()
         self.context, self.workers, self.settings = context, context.workers, context.settings.adversarial
@@ -120,12 +122,9 @@ class Generator(nn.Module):
     def active(self) -> Tensor:
         return self._borrowed[1].gate.generator_active
 
-    def step(self) -> Metrics:
+    def _draw(self) -> Rows:
         logged, repeats = self._sampler.draw(), self.settings.repeats
-        return self.learn(logged.map(lambda tensor: tensor.repeat_interleave(repeats, 2)) if repeats > 1 else logged)
-
-    def learn(self, logged: Rows) -> Metrics:
-        raise NotImplementedError
+        return logged.map(lambda tensor: tensor.repeat_interleave(repeats, 2)) if repeats > 1 else logged
 
     def _roll_out(self, logged: Rows) -> tuple[Values, Tensor, Tensor, Tensor]:
         """A sampled rollout beside these windows, with its running steps, values and advantages."""
@@ -144,11 +143,9 @@ class Generator(nn.Module):
         norm = self.optimiser.step(loss + self.settings.cloning_weight * cloning_loss, self.active)
         return {"loss": loss.detach(), "gradient_norm": norm}
 
-
-class PPO(Generator):
-    """Proximal policy optimisation (Schulman et al. 2017). Each node is a policy with a likelihood ratio of its own."""
-
-    def learn(self, logged: Rows) -> Metrics:
+    def ppo(self) -> Metrics:
+        """Proximal policy optimisation (Schulman et al. 2017). Each node is a policy with a ratio of its own."""
+        logged = self._draw()
         with torch.no_grad():
             simulated, running, value, advantage = self._roll_out(logged)
             target, advantage = value + advantage, self.workers.standardised(advantage, running)
@@ -169,11 +166,9 @@ class PPO(Generator):
         distributions = {name: simulator.networks[name].teacher_forced(rows).distribution for name in self.rewarded}
         return torch.stack([each.log_prob(window[name]) for name, each in distributions.items()], -1)
 
-
-class SVG(Generator):
-    """Stochastic value gradients (Heess et al. 2015): the lambda-return is differentiated through the rollout."""
-
-    def learn(self, logged: Rows) -> Metrics:
+    def svg(self) -> Metrics:
+        """Stochastic value gradients (Heess et al. 2015): the lambda-return is differentiated through the rollout."""
+        logged = self._draw()
         simulated, running, value, advantage = self._roll_out(logged)
         returns = value + advantage
         # A return holds some 1 / (1 - gamma * lambda) rewards. Unscaled, they would outweigh the cloning loss.

@@ -3,11 +3,13 @@
 This is adversarial imitation (GAIL; Ho and Ermon 2016), with the simulator itself as the policy that imitates.
 """
 
+from typing import NamedTuple
+
 import torch
 from torch import nn
 
 from revive.dataset import Rows
-from revive.learn.adversarial.generators import PPO, SVG, Critic, Generator, uses_ppo
+from revive.learn.adversarial.generators import Critic, Generator, uses_ppo
 from revive.learn.adversarial.matcher import Matcher
 from revive.learn.adversarial.matcher_input import MatcherInput
 from revive.learn.adversarial.matcher_specs import matcher_specs
@@ -17,9 +19,18 @@ from revive.learn.cloning import CloningStep
 from revive.learn.context import Context
 from revive.learn.groups import find_groups
 from revive.model import Simulator, pick_mode, pick_point, pick_sample, stores
-from revive.training import Metrics, Phase, ProcessGroup, Snapshot, cosine_lr
+from revive.training import Metrics, Phase, ProcessGroup, Snapshot, Step, cosine_lr
 
 _MATCHER_HAS_WON = 0.1  # a cross-entropy at which hardly a row is misjudged
+_SVG_SHARE = 1 / 3
+
+
+class _Stage(NamedTuple):
+    """The rounds in which the generators learn in one way."""
+
+    steps: list[Step]
+    after: int
+    last: int
 
 
 @stores("rounds_played", "generator_rounds", "simulator", "players", "cloning_steps", "ema", "selection")
@@ -34,12 +45,12 @@ class Adversarial(Phase):
         sample = context.training.statistics_sample()
         self._matchers: list[Matcher] = []
         self._generators: list[Generator] = []
-        for spec in matcher_specs(task, simulator.observed, settings, context.code.rule):
+        specs = matcher_specs(task, simulator.observed, settings, context.code.rule)
+        for spec in specs:
             matcher = Matcher(MatcherInput(simulator, spec.sees, sample), context)
             critic = Critic(MatcherInput(simulator, spec.value_inputs, sample, only_fit=False), context)
-            kind = PPO if uses_ppo(simulator, spec) else SVG
             self._matchers.append(matcher)
-            self._generators.append(kind(simulator, spec, matcher, critic, context))
+            self._generators.append(Generator(simulator, spec, matcher, critic, context))
         self.players = nn.ModuleList([*self._matchers, *self._generators])
         groups = find_groups(task, simulator.observed) if settings.cloning_steps else []
         self._cloning_steps = [CloningStep(simulator, context, group, settings.cloning_lr) for group in groups]
@@ -50,7 +61,16 @@ class Adversarial(Phase):
         self.generator_rounds = nn.Buffer(torch.zeros(len(self._matchers), simulator.members).to(context.device))
         self._sampler = context.sampler(settings.batch, settings.horizon, simulator.past, rollout=True)
         self._matcher_step = context.accelerate("the matchers' step", self._update_matchers)
-        self._generator_steps = [context.accelerate("the generator's step", each.step) for each in self._generators]
+        by_svg = [context.accelerate("the generator's step", each.svg) for each in self._generators]
+        by_ppo = [
+            context.accelerate("the generator's step", each.ppo) if uses_ppo(simulator, spec) else otherwise
+            for each, spec, otherwise in zip(self._generators, specs, by_svg, strict=True)
+        ]
+        # SVG finds how a controller steadies its plant, but is blind to jumps, such as those to a point mass.
+        self._warm_up = min(settings.warm_up, self.steps // 2)
+        in_turn = settings.generator == "auto" and not context.code.rule and by_ppo != by_svg
+        self._handover = self._warm_up + int(in_turn * _SVG_SHARE * (self.steps - self._warm_up))
+        self._stages = _Stage(by_svg, self._warm_up, self._handover), _Stage(by_ppo, self._handover, self.steps)
         self._std_step = context.accelerate("std adaptation", self._adapt_std)
         if context.settings.run.accelerate and has_bfloat16(context.device):
             lower_precision(self, simulator, context)
@@ -58,12 +78,12 @@ class Adversarial(Phase):
     def advance(self, step: int) -> Metrics:
         settings = self.settings
         metrics = self._train_matchers(step)
-        warm_up = min(settings.warm_up, settings.rounds // 2)
-        if step <= warm_up:
+        if step <= self._warm_up:
             return metrics
+        stage = self._stages[step > self._handover]
         for generator in self._generators if settings.lr_decay else ():
-            generator.optimiser.lr.fill_(cosine_lr(settings.lr, step - warm_up, self.steps - warm_up))
-        metrics |= self._train_generators()
+            generator.optimiser.lr.fill_(cosine_lr(settings.lr, step - stage.after, stage.last - stage.after))
+        metrics |= self._train_generators(stage.steps)
         if self._cloning_steps and step % settings.cloning_every == 0:
             for cloning in self._cloning_steps * settings.cloning_steps:
                 cloning.step()
@@ -75,15 +95,22 @@ class Adversarial(Phase):
 
     def validates(self, step: int) -> bool:
         selection = self.context.settings.selection
-        return step % selection.quick_every == 0 or step % selection.full_every == 0
+        return step % selection.quick_every == 0 or step % selection.full_every == 0 or self._hands_over(step)
 
     @torch.no_grad()
     def validate(self, step: int, last: bool) -> Metrics:
         with self.ema.in_place():
             metrics = self.selection.quick(step)
-        if last or step % self.context.settings.selection.full_every == 0:
+        if last or step % self.context.settings.selection.full_every == 0 or self._hands_over(step):
             metrics |= self.selection.full()
+        if self._hands_over(step):
+            self.selection.best.restore()
+            self.ema.update_ema(0)
         return metrics
+
+    def _hands_over(self, step: int) -> bool:
+        """Whether SVG ends here, so that PPO goes on from the best weights so far."""
+        return self._warm_up < step == self._handover
 
     def stop_reason(self) -> str | None:
         value = self.settings.value
@@ -98,7 +125,8 @@ class Adversarial(Phase):
         every, kept = self.context.settings.selection.full_every, self.selection.best.step
         if not self.settings.patience or (step - 1) % every:
             return None
-        idle = step - 1 - int(kept.sort().values[len(kept) // 2])
+        began = self._handover if self._hands_over(self._handover) else 0
+        idle = step - 1 - max(began, int(kept.sort().values[len(kept) // 2]))
         if idle < self.settings.patience:
             return None
         return f"most members' held-out scores have not improved in {idle} rounds. Each keeps its best weights"
@@ -155,14 +183,14 @@ class Adversarial(Phase):
             for name, figure in matcher.learn(window, simulated, running).items()
         }
 
-    def _train_generators(self) -> Metrics:
+    def _train_generators(self, steps: list[Step]) -> Metrics:
         active = torch.stack([generator.active for generator in self._generators])
         self.rounds_played.add_(1)
         self.generator_rounds.add_(active)
         metrics = {f"generator{number}/paused": ~members for number, members in enumerate(active)}
         for number, any_active in enumerate(active.any(1).tolist()):
             for _ in range(self.settings.generator_steps if any_active else 0):
-                metrics |= {f"generator{number}/{k}": v for k, v in self._generator_steps[number]().items()}
+                metrics |= {f"generator{number}/{k}": v for k, v in steps[number]().items()}
         losses = [figure for name, figure in metrics.items() if name.endswith("/loss")]
         return metrics | {"loss": torch.stack(losses).mean(0)} if losses else metrics
 

@@ -201,7 +201,7 @@ class ValueSettings(NetworkShape):
 
 
 class AdversarialSettings(Section):
-    rounds: int = Field(default=250, ge=0)
+    rounds: int = Field(default=350, ge=0)
     """Rounds of matcher and generator updates. 0 skips the phase."""
     patience: int = Field(default=100, ge=0)
     """The phase stops once most members' held-out scores have not improved for this many rounds. 0 never stops."""
@@ -211,8 +211,9 @@ class AdversarialSettings(Section):
     """Windows in a step, for each member."""
     horizon: int = Field(default=32, ge=1)
     """Steps in a window."""
-    generator: Literal["ppo", "svg"] = "ppo"
-    """How the graph learns from the reward: a clipped likelihood ratio, or gradients through the rollout."""
+    generator: Literal["auto", "ppo", "svg"] = "auto"
+    """How the graph learns from the reward: a clipped likelihood ratio, or gradients through the rollout. `auto` is
+    `svg` for a third of the rounds and then `ppo`, or `ppo` alone under a rule."""
     generator_steps: int = Field(default=1, ge=1)
     """Generator updates in a round, for each matcher."""
     repeats: int = Field(default=1, ge=1)
