@@ -18,6 +18,7 @@ adversarial:
   repeats: 1
   ppo_passes: 2
   lr: 0.00004
+  lr_decay: false
   momentum: 0.9
   error_weight: 0.25
   cloning_weight: 0

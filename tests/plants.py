@@ -117,7 +117,7 @@ class Notes:
     """A recorder that keeps a run's output in memory."""
 
     def __init__(self):
-        self.lines, self.warnings = [], []
+        self.lines, self.warnings, self.told = [], [], []
 
     def log(self, line):
         self.lines.append(line | {"seconds": None})
@@ -132,7 +132,10 @@ class Notes:
     def _ignore(self, *_):
         pass
 
-    progress = tell = checkpoint = publish = _ignore
+    def tell(self, text):
+        self.told.append(text)
+
+    progress = checkpoint = publish = _ignore
 
 
 def train(learner):

@@ -164,14 +164,13 @@ def _sentences(verdict: Verdict, period: float | None) -> tuple[str, ...]:
         finding = f"In the simulator, {new.name} is {'better' if gain.mean > 0 else 'WORSE'} than {old.name}"
     else:
         finding = f"The gain is within the error: nothing shows that {new.name} is better than {old.name}"
+    rougher = "" if verdict.temperature == 1 else f", with {verdict.temperature:g} times the noise that the logs show"
     sentences = [
-        f"{finding}. The estimated gain is {gain}.",
+        f"{finding}. The estimated gain is {gain}{rougher}.",
         f"Returns are estimates over {span(verdict.horizon, period)} from {counted(verdict.starts, 'held-out start')}, "
         f"with 95% intervals: {new.returns} for {new.name}, and {old.returns} for {old.name}. "
         + (f"From the same starts, the plant really earned {logged}." if logged else "No log is as long as that."),
     ]
-    if verdict.temperature != 1:
-        sentences.append(f"Both ran with {verdict.temperature:g} times the noise that the logs show.")
     if verdict.bias and verdict.bias.has_sign and abs(verdict.bias.mean) > abs(gain.mean) / 10:
         sentences.append(
             f"Take care: the simulator {'over' if verdict.bias.mean > 0 else 'under'}rates {old.name} by "

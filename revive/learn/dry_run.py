@@ -45,6 +45,9 @@ def dry_run(simulator: Simulator, context: Context) -> list[str]:
     if adversarial.rounds and adversarial.generator == "svg":
         for expert in _numpy_experts(simulator, task.nodes):
             warnings.append(f"{expert} passes no gradient, so `svg` learns nothing through it. {_USE_TORCH}")
+    if adversarial.rounds and adversarial.generator == "ppo":
+        for name in sorted({name for spec in specs for name in spec.rewarded} - set(simulator.likelihood_nodes)):
+            warnings.append(f"{name!r} has no likelihood, so its matcher trains by `svg` in place of `ppo`.")
     if adversarial.rounds and adversarial.generator != "svg":
         for name in _beyond_ppo(simulator, specs):
             warnings.append(

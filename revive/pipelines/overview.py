@@ -89,7 +89,8 @@ def describe(simulator: Simulator, name: str) -> str:
     node = task.nodes[name]
     if node.kind == "network":
         form, *choices = *simulator.networks[name].describe(), *simulator.networks[name].describe_noise()
-        loss = node.options.loss_type if name in simulator.likelihood_nodes else "its own loss"
+        own = "denoising loss" if node.options.noise == "denoiser" else "its own loss"
+        loss = node.options.loss_type if name in simulator.likelihood_nodes else own
         loss = loss if name in simulator.observed else "hidden: no data"
         how = ", ".join(
             [form, *([] if node.physics else [loss]), *choices, *(["frozen"] if node.options.frozen else [])]

@@ -95,6 +95,8 @@ class Environment:
         simulator, runs = self._simulator, self._read("samples", samples, list(self._task.nodes), "[B, T, W]")
         if (_agreed("trajectories", {"samples": runs}, axis=0) or 0) < SAMPLES:
             raise ReviveError(f"A 90% band needs at least {SAMPLES} sampled trajectories. Repeat the start more often.")
+        if not any(np.ptp(cells, axis=0).any() for cells in runs.values()):
+            raise ReviveError("These trajectories are all the same, so they span no band. Roll out with sample=True.")
         low, high = {}, {}
         for name, cells in runs.items():
             targets = targets_of(simulator, [name])

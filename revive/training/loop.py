@@ -108,6 +108,8 @@ class Loop:
     def _finish(self, phase: Phase) -> None:
         for warning in phase.finish():
             self.recorder.warn(warning)
+        if outcome := phase.outcome():
+            self.recorder.tell(outcome)
         if skipped := sum(int(optimiser.skipped.sum()) for optimiser in _optimisers(phase)):
             self.recorder.warn(f"The {phase.name} phase skipped {skipped} update(s) whose gradient was not finite.")
         self.recorder.publish(stored_tensors(self.model))

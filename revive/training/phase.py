@@ -90,6 +90,10 @@ class Phase(nn.Module):
         """Puts the best weights in place, and returns any warnings for the user."""
         return []
 
+    def outcome(self) -> str | None:
+        """What the user should hear of a finished phase, though nothing went wrong."""
+        return None
+
 
 def cosine_lr(peak: float, step: int, steps: int) -> float:
     """A warm-up over 2% of the steps, and cosine decay to 1% of the peak (Loshchilov and Hutter 2017)."""

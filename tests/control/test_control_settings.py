@@ -28,6 +28,7 @@ BY_ENDING |= {"normalization": "ln", "passes": 1, "minibatches": 2, "epsilon": 1
 BY_ENDING |= {"update_rows": 5, "buffer": 7, "polyak": 0.1, "critics": 1, "held_out": 0.7, "rollouts": 9}
 BY_ENDING |= {
     "caution": 100,
+    "temperature": 3,
     "limit_weight": 1,
     "limits": [],
     "action_steps": 2,

@@ -96,7 +96,7 @@ def test_single_steps_with_explicit_memory_are_the_public_rollout(name):
             tensor.copy_(tensor[:1].clone().expand_as(tensor))  # so that the members' mean is each one's own run
     first = table.tensor(np.flatnonzero(table.can_start())[:1]).expand(2, 1, 1)
     step, task = SimulatorStep(simulator, [], table.gather(first, first >= 0)), simulator.task
-    states = {each: np.full((3, 1), 0.5) for each in task.states}
+    states = {each: np.full((3, len(simulator.scaling[each].slots)), 0.5) for each in task.states}
     given = {each: np.random.default_rng(0).normal(0, 0.5, (3, 5, 1)) for each in task.externals}
     expected, memory = Environment(simulator).rollout(states, given, steps=5), None
     for t in range(5):

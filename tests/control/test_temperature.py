@@ -56,4 +56,4 @@ def test_a_verdict_says_so_and_keeps_its_bias_at_the_logged_noise(run):
     assert hot["new"]["returns"]["mean"] < 2 * usual["new"]["returns"]["mean"] < 0
     assert hot["old"]["returns"]["mean"] != usual["old"]["returns"]["mean"]
     assert hot["bias"] == usual["bias"] is not None
-    assert "Both ran with 10 times the noise that the logs show." in hot["sentences"]
+    assert hot["sentences"][0].endswith("with 10 times the noise that the logs show.")

@@ -68,6 +68,12 @@ def test_too_few_samples_are_refused(run):
         revive.load(run).band(sampled(run, 18))
 
 
+def test_runs_without_noise_are_refused(run):
+    copies = {name: cells[:1].repeat(19, 0) for name, cells in sampled(run).items()}
+    with pytest.raises(ReviveError, match="sample=True"):
+        revive.load(run).band(copies)
+
+
 def test_widening_by_hand(tmp_path):
     columns = {"level": {"dim": "x", **NUMBER, "max": 9}, "pump": {"dim": "u", **NUMBER}}
     slot: Slot = RunFolder(train(tmp_path, columns=columns)).load().scaling["next_x"].slots[0]

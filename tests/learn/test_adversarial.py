@@ -11,6 +11,7 @@ from plants import NOISE, PLAIN, PLANTS, custom, draw, train, weights
 from revive.learn.adversarial.generators import Generator
 from revive.learn.adversarial.phase import Adversarial, adapt_std
 from revive.learn.adversarial.selection import Validation
+from revive.learn.dry_run import dry_run
 from revive.model.simulator import pick_point
 
 
@@ -253,11 +254,29 @@ def test_it_stops_without_a_warning_once_held_out_scores_do_not_improve(generato
     assert ("have not improved in 8 rounds" in notes.lines[-1].get("stopped", "")) == bool(patience)
 
 
+def test_patience_counts_from_the_end_of_the_warm_up():
+    assert train(adversarial(rounds=40, warm_up=12, patience=8, lr=1e-30)).lines[-1]["step"] == 21
+
+
+def test_a_phase_that_keeps_the_clone_says_so():
+    assert "stays as it was" in train(adversarial(rounds=4, lr=1e-30)).told[-1]
+
+
+@pytest.mark.parametrize("generator", ["ppo", "auto"])
+def test_asking_for_ppo_without_a_likelihood_is_answered(generator):
+    learner = PLANTS["denoisers"].learner({"adversarial.generator": generator})
+    assert any("in place of `ppo`" in each for each in dry_run(learner.simulator, learner.context)) == (
+        generator == "ppo"
+    )
+
+
 def test_it_goes_on_while_they_improve():
     selection = {"quick_windows": 64, "full_windows": 64}
     only_the_error = {"cloning_weight": 0, "error_weight": 1, "ema_decay": 0, "gamma": 0.5, "generator": "svg"}
     learner = adversarial(PLANTS["no controller"], selection, rounds=14, patience=4, lr=0.01, **only_the_error)
-    assert train(spoil(learner, residuals=20)).lines[-1]["step"] == 14
+    notes = train(spoil(learner, residuals=20))
+    assert notes.lines[-1]["step"] == 14
+    assert not any("stays as it was" in each for each in notes.told)
 
 
 @pytest.mark.parametrize("how", ["mean", "max"])

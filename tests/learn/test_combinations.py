@@ -32,6 +32,7 @@ def test_every_kind_of_graph_trains(kind, generator):
     extras = {"free_run.steps": 1, "adversarial.adapt_std": "max", "selection.measure": "nll"}
     extras |= {"selection.measure": "wdist"} if kind == "denoisers" else {}  # which have no likelihood
     chosen = {"adversarial.generator": generator, "adversarial.rounds": 1, "adversarial.cloning_weight": 0}
+    chosen["adversarial.plant"] = "all"
     learner = PLANTS[kind].learner(chosen | (extras if generator == "ppo" else {"adversarial.cloning_steps": 1}))
     assert_sound(train(learner))
     has_no_ratio = (kind, generator) == ("hidden behind a transition function", "ppo")  # nothing after it is sampled
@@ -62,9 +63,8 @@ def test_every_backbone_combines_with_every_loss_and_with_hidden_nodes(backbone,
     plant = plant.with_files(losses=SQUARED_LOSS) if "user" in loss_type else plant
     shape = {"backbone": backbone, "normalization": normalization}
     generator = "ppo" if loss_type in ("nll", "user_module.fit") else "svg"
-    learner = plant.learner(
-        {"policy": shape, "transition": shape, "adversarial": {"rounds": 0, "generator": generator}}
-    )
+    adversarial = {"rounds": 0, "generator": generator, "plant": "all", "lr_decay": False}
+    learner = plant.learner({"policy": shape, "transition": shape, "adversarial": adversarial})
     assert_sound(train(learner))
     assert_every_network_moves_in_a_round(learner)
 

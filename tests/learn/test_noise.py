@@ -9,6 +9,7 @@ from noisy_plants import LEARNING, driven_by, learned, one_step, shared
 from plants import NUMBER, SQUARED_LOSS, custom, with_physics
 
 from revive.learn.structure.noise_test import crps
+from revive.serve.simulator import Environment
 
 GAP = 0.01 * 2**0.5
 
@@ -104,3 +105,11 @@ def test_the_noise_is_calibrated_after_all_phases(generator):
     for direction in ([1, 0], [0, 1], [1, -1]):
         low, high = np.quantile(made @ direction, [0.05, 0.95])
         assert 0.83 < np.mean((low < true @ direction) & (true @ direction < high)) < 0.97
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_ridge_keeps_the_dynamics_of_a_narrow_gap(seed):
+    plant = driven_by(lambda u, _: shared(u, np.random.default_rng(seed)), keep=0.9)
+    simulator = learned(plant, {"model.mixture": 1, "cloning.steps": 1})
+    after = Environment(simulator).rollout({"x": [[0.02, -0.02]]}, {"u": np.zeros((1, 1, 1))})["next_x"][0, 0]
+    assert (after[0] - after[1]) / 0.04 == pytest.approx(0.9, abs=0.03)

@@ -125,8 +125,7 @@ class Adversarial(Phase):
         every, kept = self.context.settings.selection.full_every, self.selection.best.step
         if not self.settings.patience or (step - 1) % every:
             return None
-        began = self._handover if self._hands_over(self._handover) else 0
-        idle = step - 1 - max(began, int(kept.sort().values[len(kept) // 2]))
+        idle = step - 1 - max(self._handover, int(kept.sort().values[len(kept) // 2]))
         if idle < self.settings.patience:
             return None
         return f"most members' held-out scores have not improved in {idle} rounds. Each keeps its best weights"
@@ -152,6 +151,11 @@ class Adversarial(Phase):
                     "teaches little. Look for a column that the graph cannot explain, and give it `fit: false`."
                 )
         return warnings
+
+    def outcome(self) -> str | None:
+        if self.context.code.rule or self.selection.best.step.any():
+            return None
+        return "No adversarial round did better on held-out rows, so the simulator stays as it was before the phase."
 
     def _train_matchers(self, round_number: int) -> Metrics:
         settings = self.settings.matcher

@@ -119,7 +119,7 @@ class _Candidates:
         return self.structure(order, SHALLOW).model_copy(update={"learns_mean": False, "noise": noise})
 
     def _ridge(self, order: Terms) -> float:
-        return self.fits.errors(self.fits.terms(order))[1]
+        return self.fits.best_ridge(self.fits.terms(order))
 
     def _noise(self, order: Terms) -> NoiseStructure:
         if order not in self._noises:

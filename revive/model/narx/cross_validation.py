@@ -50,9 +50,22 @@ class CrossValidation:
             if degree <= order.degree and age <= (order.lags if degree == 1 else order.product_lags)
         ]
 
-    def errors(self, terms: list[int]) -> tuple[Tensor, float]:
-        """The log of each column's held-out error under the best ridge, and that ridge."""
-        return self._errors(terms, self.training_gram, self.held_out_gram)
+    def best_ridge(self, terms: list[int]) -> float:
+        """The one whose held-out errors fill the least volume.
+
+        Column by column, a ridge that erases the dynamics of a narrow gap between two columns would cost nothing.
+        """
+        terms, identity = [*terms, self.constant], torch.eye(self.width).to(self.design)
+        used = [*terms, *range(self.constant + 1, self.design.shape[-1])]
+        tested = self.held_out_gram[:, used][..., used] / max(self.count, 1)
+
+        def log_volume(ridge: float) -> float:
+            weights = solve(self.training_gram, terms, self.width, ridge)
+            misses = torch.cat([-weights, identity.expand(len(weights), -1, -1)], 1)
+            variances = torch.linalg.eigvalsh((misses.mT @ tested @ misses).sum(0))
+            return float((variances.clamp(min=0) + STD_FLOOR**2).log().sum())
+
+        return min(_RIDGES, key=log_volume)
 
     def design_of(self, order: Terms) -> Design:
         terms = [*self.terms(order), *self.random_features, self.constant]
@@ -70,21 +83,18 @@ class CrossValidation:
 
         def criterion(order: Terms, fitted: Tensor, tested: Tensor) -> float:
             terms = self.terms(order)
-            return float(self._errors(terms, fitted, tested)[0].mean()) + charge * len(terms)
+            return self._log_error(terms, fitted, tested) + charge * len(terms)
 
         halves = self._inner_and_outer_grams()
         orders, linear = [Terms(lags, degree, age) for age in ages for degree in degrees], Terms(lags)
         extrapolating = [order for order in orders if criterion(order, *halves) < criterion(linear, *halves)]
         return min([linear, *extrapolating], key=lambda order: criterion(order, self.training_gram, self.held_out_gram))
 
-    def _errors(self, terms: list[int], fitted: Tensor, tested: Tensor) -> tuple[Tensor, float]:
-        terms, errors = [*terms, self.constant], {}
-        rows = tested[:, self.constant, self.constant].sum().clamp(min=1)
-        for ridge in _RIDGES:
-            squares = squared_errors(tested, terms, solve(fitted, terms, self.width, ridge))
-            errors[ridge] = 0.5 * (squares.sum(0) / rows + STD_FLOOR**2).log()
-        best = min(errors, key=lambda ridge: float(errors[ridge].mean()))
-        return errors[best], best
+    def _log_error(self, terms: list[int], fitted: Tensor, tested: Tensor) -> float:
+        """The mean over the columns, under the ridge that makes it least."""
+        terms, rows = [*terms, self.constant], tested[:, self.constant, self.constant].sum().clamp(min=1)
+        squares = (squared_errors(tested, terms, solve(fitted, terms, self.width, ridge)) for ridge in _RIDGES)
+        return min(float(0.5 * (each.sum(0) / rows + STD_FLOOR**2).log().mean()) for each in squares)
 
     def _inner_and_outer_grams(self) -> tuple[Tensor, Tensor]:
         """Of the rows whose present inputs have less and more than the median leverage."""
