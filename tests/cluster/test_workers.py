@@ -116,6 +116,7 @@ def test_workers_get_the_fitted_equations_and_leave_them_alone(tmp_path):
     job = read_job(task, LAG.logs(), None, read_settings(Settings(), TINY), 0, None, None)
     started = Learner(job, CPU)
     started.prepare()
+    started.simulator.networks["u"].narx.weights[:, :, -1] += 1  # so that there is something to learn
     factory = pickle.loads(pickle.dumps(SimulatorLearnerFactory(job, started.simulator)))
     shutil.rmtree(tmp_path / "plant")
     learner = factory(CPU, ProcessGroup())
