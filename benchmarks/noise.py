@@ -68,9 +68,13 @@ def band_trial(task: str, seed: int, options: argparse.Namespace) -> results.Res
     )
     minutes = results.train(exports.task, exports.train, run, seed, options.set)
     columns = revive.evaluate(run, exports.test, horizon=HORIZONS[task])["free_run"]["columns"]
-    held = {name: each["coverage"] for name, each in columns.items() if each["coverage"] is not None}
-    figures = {"all columns": float(np.mean(list(held.values())))} | held | {MINUTES: minutes}
-    return {"task": task, "rows": {" ".join([f"in the band over {HORIZONS[task]}", *options.set]): figures}}
+    over = {name: each for name, each in columns.items() if each["coverage"] is not None}
+    rows = {}
+    for span, cells in {"over": over, "after": {name: each["by_horizon"][-1] for name, each in over.items()}}.items():
+        held = {name: each["coverage"] for name, each in cells.items()}
+        figures = {"all columns": float(np.mean(list(held.values())))} | held | {MINUTES: minutes}
+        rows[" ".join([f"in the band {span} {HORIZONS[task]}", *options.set])] = figures
+    return {"task": task, "rows": rows}
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -51,7 +51,9 @@ def calibrate_bands(simulator: Simulator, held_out: Split) -> Bands:
         scores = _scores(simulator, held_out, targets, steps, min(_MOST_WINDOWS, _WINDOWS * longest // steps))
         while covered < len(scores):
             first, covered = covered, min(len(scores), covered + max(1, covered // 2))
-            found[(first + 1 + covered) // 2] = [_factor(cells) for cells in scores[first:covered].T]
+            # Windows overlap, so only this many count as independent in the correction for a finite sample.
+            runs = held_out.allowed.sum() / covered
+            found[(first + 1 + covered) // 2] = [_factor(cells, runs) for cells in scores[first:covered].T]
         if len(scores) < steps:
             break
     factors: dict[str, list[tuple[float, ...]]] = {}
@@ -64,9 +66,9 @@ def calibrate_bands(simulator: Simulator, held_out: Split) -> Bands:
     return Bands(horizons=tuple(found), factors={name: tuple(columns) for name, columns in factors.items()})
 
 
-def _factor(scores: np.ndarray) -> float:
-    known = scores[~np.isnan(scores)]
-    return float(np.quantile(known, _LEVEL).clip(1, _MOST_FACTOR)) if len(known) >= _LEAST_CELLS else np.nan
+def _factor(scores: np.ndarray, runs: float) -> float:
+    known, level = scores[~np.isnan(scores)], min(1.0, _LEVEL * (runs + 1) / runs)
+    return float(np.quantile(known, level).clip(1, _MOST_FACTOR)) if len(known) >= _LEAST_CELLS else np.nan
 
 
 def _scores(simulator: Simulator, held_out: Split, targets: Sequence[Target], steps: int, count: int) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 import revive
 from revive.dataset import Slot
 from revive.errors import ReviveError
+from revive.evaluation.bands import _factor
 from revive.model import Bands
 from revive.pipelines.simulate import simulate
 from revive.store import RunFolder
@@ -48,7 +49,8 @@ def test_it_holds_at_every_horizon_on_new_logs(run, monkeypatch):
 
 def test_a_simulator_that_is_right_is_hardly_widened(tmp_path_factory):
     (factors,) = RunFolder(linear_run(tmp_path_factory)).load().structure.bands.factors["next_x"]
-    assert 1 <= min(factors) <= max(factors) < 1.25
+    assert 1 <= min(factors) <= np.median(factors) < 1.1
+    assert max(factors) < 1.4  # where only a few held-out runs are that long
 
 
 def test_what_ifs_and_python_give_the_plants_width(run, tmp_path):
@@ -61,6 +63,11 @@ def test_what_ifs_and_python_give_the_plants_width(run, tmp_path):
         first, *_, last = csv.DictReader(file)
     assert first["level high"] == first["level low"]
     assert float(last["level high"]) - float(last["level low"]) == pytest.approx(true, rel=0.25)
+
+
+@pytest.mark.parametrize(("runs", "factor"), [(1e9, 1.9), (18, 1.95), (9, 2.0), (2, 2.0)])
+def test_few_held_out_runs_widen_it_further(runs, factor):
+    assert _factor(np.linspace(1, 2, 101), runs) == pytest.approx(factor)
 
 
 def test_too_few_samples_are_refused(run):
