@@ -9,6 +9,7 @@ from noisy_plants import driven_by, learned, one_step
 from plants import FLAG, HIDDEN, NUMBER, PLAIN, PLANTS, Plant, custom, scramble, with_physics
 
 from revive.errors import ReviveError
+from revive.learn.adversarial.generators import Generator
 from revive.learn.adversarial.phase import Adversarial
 from revive.model import load_tensors, stored_tensors
 from revive.model.diffusion import Condition, Diffusion
@@ -108,7 +109,8 @@ def test_a_category_a_grid_and_a_bounded_number_stay_together_and_allowed():
     assert np.mean((made[:, 0] == (made[:, 1] > 1.5)) & (made[:, 0] == (made[:, 2] > 0.5))) > 0.88
 
 
-def test_the_adversarial_phase_trains_it_by_svg():
+def test_the_adversarial_phase_trains_it_by_svg(monkeypatch):
+    monkeypatch.setattr(Generator, "ppo", lambda _: pytest.fail("ppo needs a likelihood"))
     learner = PLANTS["denoisers"].learner({"adversarial.cloning_weight": 0})
     phase, head = (
         Adversarial(learner.simulator, learner.context),

@@ -108,7 +108,8 @@ class Generator(nn.Module):
         nodes = [simulator.networks[name] for name in spec.trains]
         self.optimiser = context.optimiser(nodes, settings.lr, settings.clip, 0, settings.momentum)
         if _keeps_the_plants_mean(context.settings, spec):
-            plant = [node for node in nodes if node.name not in _controller(simulator)]
+            controller = _controller(simulator)
+            plant = [node for node in nodes if node.name not in controller]
             self.optimiser.hold({weight: mask for node in plant for weight, mask in node.weights_of_mean().items()})
         groups = [g for g in find_groups(simulator.task, simulator.observed) if set(g.networks) & set(spec.trains)]
         self._cloning_losses = [OneStepLoss(simulator, context, g) for g in groups if settings.cloning_weight]
