@@ -27,7 +27,7 @@ from revive.model import stored_tensors
 from revive.pipelines.train import read_job
 from revive.serve.simulator import Environment
 from revive.store import RunFolder
-from revive.task import Settings, read_settings
+from revive.task import Settings, read_settings, read_task
 from revive.training import Checkpoint, Recorder
 
 TASKS = ("rocket", "hopper", "cheetah", "office")
@@ -64,7 +64,10 @@ def trial(data: Path, seed: int, variant: str, options: argparse.Namespace) -> r
     with FileLock(f"{run}.lock"):
         results.train(exports.task, exports.train, run, seed, [*options.set, VARIANTS["none"]])
     settings = read_settings(Settings(), None, [*options.set, *VARIANTS.get(variant, variant).split()])
-    job, before = read_job(exports.task, exports.train, None, settings, seed, None, None), RunFolder(run).load()
+    job, before = (
+        read_job(read_task(exports.task), exports.train, None, settings, seed, None, None),
+        RunFolder(run).load(),
+    )
     learner, recorder, began = Learner(job, torch.device("cpu"), before.structure), Lines(), time.process_time()
     phase = "adversarial" if settings.adversarial.rounds else None
     learner.learn(recorder, Checkpoint(phase, 0, 0.0, stored_tensors(before)))

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 from pydantic_core import PydanticUndefined
@@ -12,7 +12,7 @@ from revive.compat.config.keys import SECTIONS, Key
 from revive.task.settings.aliases import former_names
 from revive.task.settings.control import ControlSettings
 from revive.task.settings.learning import Settings
-from revive.task.settings.shapes import Section
+from revive.task.settings.shapes import LeastSteps, Section, Steps
 
 PAGE = Path(__file__).with_name("settings.md")
 MOVING_PAGE = PAGE.with_name("from-revive.md")
@@ -34,9 +34,14 @@ adversarial.rounds: 0
 revive train task.yaml --data logs.npz --out run --config settings.yaml --set cloning.steps=2000 transition.width=64
 ```
 
+Where the table allows a duration, `free_run.horizon=6h` stands for that many steps of the task's
+[`period`](tables.md). It must be a whole number of steps, unless the table says that it is rounded up.
+The run stores the steps.
+
 One node's network, loss and memory are set in the [task file](task-file.md#node-settings).
 """
 _KINDS = {bool: "`true`, `false`", int: "integer", float: "number", str: "text", NoneType: "`null`"}
+_DURATIONS = {get_args(Steps)[1]: "steps or duration", get_args(LeastSteps)[1]: "steps or duration (rounded up)"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤", "min_length": "length ≥", "max_length": "length ≤"}
 
 
@@ -89,11 +94,14 @@ def _row(name: str, default: Any, field: FieldInfo) -> str:
 def _allowed(field: FieldInfo) -> str:
     limits = [(sign, getattr(rule, key, None)) for key, sign in _BOUNDS.items() for rule in field.metadata]
     bounds = " and ".join(f"{sign} {limit:,}" for sign, limit in limits if limit is not None)
-    return _kind(field.annotation) + (f"; {bounds}" if bounds else "")
+    kind = _kind(Annotated[field.annotation, *field.metadata] if field.metadata else field.annotation)
+    return kind + (f"; {bounds}" if bounds else "")
 
 
 def _kind(annotation: Any) -> str:
     origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return next((text for mark, text in _DURATIONS.items() if mark in arguments), None) or _kind(arguments[0])
     if origin is Literal:
         return ", ".join(map(_as_yaml, arguments))
     if origin in (Union, UnionType):

@@ -10,7 +10,18 @@ from typing import Any
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
 from revive.errors import ReviveError, suggest
-from revive.task import Entry, Flag, Number, Place, Settings, flatten, present_name, read_settings, read_yaml
+from revive.task import (
+    Entry,
+    Flag,
+    Number,
+    Place,
+    Settings,
+    flatten,
+    parse_duration,
+    present_name,
+    read_settings,
+    read_yaml,
+)
 
 _FIXED = ("data.", "model.members", "run.")
 _EXAMPLE = "a list of choices such as `[64, 128]`, or a range such as `{low: 1e-4, high: 1e-2, log: true}`"
@@ -28,7 +39,7 @@ class Space:
     """By setting. Each choice is stored as JSON text, because Optuna does not accept a list as a choice."""
 
     @classmethod
-    def read(cls, path: Path, base: Settings) -> "Space":
+    def read(cls, path: Path, base: Settings, period: float | None = None) -> "Space":
         place, known = Place(path), flatten(base)
         distributions: dict[str, BaseDistribution] = {}
         document = place.mapping(read_yaml(path), "transition.width: [64, 128]")
@@ -40,6 +51,7 @@ class Space:
                 raise place.error(f"{name} is given twice. Keep one.")
             if name.startswith(_FIXED):
                 raise place.error(f"{name} must be the same in all trials, for a fair score. Give it with --set.")
+            entry = _in_steps(entry, name, base, period, place)
             distributions[name] = _distribution(place / name, entry, whole=type(known[setting]) is int)
         if not distributions:
             raise place.error("it names no setting. Add a line such as `transition.width: [64, 128]`.")
@@ -86,6 +98,23 @@ def _entries(tree: Mapping[str, Any], known: Mapping[str, Any], prefix: str = ""
             yield from _entries(value, known, f"{name}.")
         else:
             yield name, value
+
+
+def _in_steps(entry: Any, name: str, base: Settings, period: float | None, place: Place) -> Any:
+    """The entry with steps in place of any durations among its choices, or at the ends of its range."""
+
+    def resolved(value: Any) -> Any:
+        if not isinstance(value, str) or parse_duration(value) is None:
+            return value
+        try:
+            settings = flatten(read_settings(base, None, {name: value}, period))
+        except ReviveError as error:
+            raise place.error(str(error).removeprefix("overrides: ")) from None
+        return settings[present_name(name, settings)]
+
+    if isinstance(entry, dict):
+        return {key: resolved(value) for key, value in entry.items()}
+    return [resolved(choice) for choice in entry] if isinstance(entry, list) else entry
 
 
 def _distribution(place: Place, entry: Any, whole: bool) -> BaseDistribution:

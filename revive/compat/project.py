@@ -47,8 +47,9 @@ class Project:
             logger.warning(f"{files.losses} is ignored, because no node has a `loss_type: {USER_LOSS_PREFIX}NAME`.")
         arrays = read_array_file(files.data, self.task.columns).arrays.values()
         rows = max((len(array) for array in arrays if array.ndim), default=0)
-        self.training = for_training(choices, rows, has_gaps=any(np.isnan(array).any() for array in arrays))
-        self.control = for_control(choices, rows)
+        has_gaps = any(np.isnan(array).any() for array in arrays)
+        self.training = for_training(choices, rows, has_gaps, self.task.period)
+        self.control = for_control(choices, rows, self.task.period)
         warn_of_unused(choices)
 
     def targets(self) -> list[str]:

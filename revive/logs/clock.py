@@ -8,7 +8,7 @@ import numpy as np
 from revive.errors import ReviveError
 from revive.logs.findings import counted
 from revive.logs.logs import Logs
-from revive.task import format_duration, parse_duration
+from revive.task import duration_steps, format_duration, parse_duration
 
 DAY = 86_400
 
@@ -20,22 +20,10 @@ def to_steps(length: int | str, period: float | None, what: str = "the horizon")
     """A number of steps, or a duration such as `6h`, as steps. `period` is `task.period`, and `what` names the flag."""
     if _WHOLE.fullmatch(str(length)):
         return int(length)
-    seconds = parse_duration(str(length))
-    if seconds is None:
-        raise ReviveError(f"{what}: {length!r} is neither a number of steps nor a duration such as 90s, 15min or 6h.")
-    if period is None:
-        raise ReviveError(
-            f"{what}: {length!r} is a duration, but the sampling period is not known. Give a number of steps, "
-            "or add `period` to the task file's `data` section."
-        )
-    steps = round(seconds / period)
-    if abs(seconds / period - steps) > 0.01 * steps:
-        below = max(1, int(seconds / period))
-        raise ReviveError(
-            f"{what}: {length!r} is not a whole number of steps of {format_duration(period)}. "
-            f"Give {format_duration(below * period)!r} or {format_duration((below + 1) * period)!r}."
-        )
-    return steps
+    try:
+        return duration_steps(str(length), period)
+    except ValueError as error:
+        raise ReviveError(f"{what}: {length!r} is {error}.") from None
 
 
 def to_row(start: int | str, logs: Logs, what: str = "the start") -> int:

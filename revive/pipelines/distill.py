@@ -36,8 +36,9 @@ def distill(
     folder.check_free(resume=False)
     if rows < 1000:
         raise ReviveError(f"--rows is {rows}, too few to learn from. Give at least 1000.")
-    settings = student_settings(source.read_record().settings, config, overrides)
-    if not _student_task(source.read_task(source.read_record())).trained:
+    task = source.read_task(source.read_record())
+    settings = student_settings(source.read_record().settings, config, overrides, task.period)
+    if not _student_task(task).trained:
         raise ReviveError(f"{source.path} has only equations, and no network to distil. Use it as it is.")
     sample = read_sample(source.sample)[0]
     logs = sample.values | {"index": sample.ends} if data is None else data
@@ -94,9 +95,11 @@ _ADJUSTABLE = ("transition.", "policy.", "cloning.")
 _FOLDS = 16
 
 
-def student_settings(teacher: Settings, config: Config, overrides: Sequence[str] | Mapping[str, Any]) -> Settings:
+def student_settings(
+    teacher: Settings, config: Config, overrides: Sequence[str] | Mapping[str, Any], period: float | None = None
+) -> Settings:
     small = read_settings(teacher, _STUDENT)
-    settings, before = read_settings(small, config, overrides), flatten(small)
+    settings, before = read_settings(small, config, overrides, period), flatten(small)
     for name, value in flatten(settings).items():
         if value != before[name] and not name.startswith(_ADJUSTABLE):
             raise ReviveError(f"{name} plays no part in distilling. Set only `transition`, `policy` and `cloning`.")

@@ -22,7 +22,7 @@ from revive.logs.sources import Data, File
 from revive.pipelines.running import disk_errors_explained, ray_workers
 from revive.pipelines.train import read_job, train_job
 from revive.store import FORMAT, LogFile, RunRecord
-from revive.task import Config, Settings, read_settings
+from revive.task import Config, Settings, read_settings, read_task
 from revive.training import choose_device
 
 
@@ -53,9 +53,10 @@ def search(
     trial_log, console, at_once = TrialLog(Path(out)), Console(), worker_count(workers)
     trial_log.check_free(resume)
     base = trial_log.read().base.settings if trial_log.file.exists() else Settings()
-    settings = read_settings(base, config, overrides)
-    choices = Space.read(Path(space), settings)
-    job = read_job(task, data, val, settings, seed, losses, rules)
+    graph = read_task(Path(task))
+    settings = read_settings(base, config, overrides, graph.period)
+    choices = Space.read(Path(space), settings, graph.period)
+    job = read_job(graph, data, val, settings, seed, losses, rules)
     winner = search_settings(job, choices, trial_log, trials, at_once, address, device, console)
     cluster = ray_workers(None, address, device)  # on a cluster, this machine may have no GPU
     trial_log.best.check_free(resume=True)

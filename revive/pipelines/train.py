@@ -26,7 +26,7 @@ from revive.pipelines.overview import comparison, describe, memory_lost_to_blank
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.simulator import Environment
 from revive.store import LogFile, RunFolder, RunRecord, load_weights
-from revive.task import Config, Settings, UserCode, read_settings, read_task
+from revive.task import Config, Settings, Task, UserCode, read_settings, read_task
 from revive.training import Seeds, choose_device
 
 
@@ -56,10 +56,12 @@ def train(
     folder, console = RunFolder(out), Console(quiet=quiet)
     folder.check_free(resume)
     base = folder.read_record().settings if folder.record.exists() else Settings()
-    settings, cluster = read_settings(base, config, overrides), ray_workers(workers, address, device)
+    cluster = ray_workers(workers, address, device)
     own_device = torch.device("cpu") if cluster else choose_device(device)
     with LogFile() as log_file:
-        job = read_job(task, data, val, settings, seed, losses, rules)
+        graph = read_task(Path(task))
+        settings = read_settings(base, config, overrides, graph.period)
+        job = read_job(graph, data, val, settings, seed, losses, rules)
         train_job(job, folder, own_device, console, log_file, cluster)
     return folder.path
 
@@ -70,12 +72,11 @@ def load(run: File, device: str = "cpu") -> Environment:
 
 
 def read_job(
-    task: File, data: Data, val: Data | None, settings: Settings, seed: int, losses: File | None, rules: File | None
+    task: Task, data: Data, val: Data | None, settings: Settings, seed: int, losses: File | None, rules: File | None
 ) -> Job:
-    graph = read_task(Path(task))
     with Seeds(seed, torch.device("cpu")).borrowing_globals():
-        code = UserCode(graph, Path(losses) if losses else None, Path(rules) if rules else None)
-        return Job.read(graph, data, val, settings, seed, code)
+        code = UserCode(task, Path(losses) if losses else None, Path(rules) if rules else None)
+        return Job.read(task, data, val, settings, seed, code)
 
 
 def train_job(

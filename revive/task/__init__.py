@@ -1,7 +1,7 @@
 """What the user declares: the graph, its columns, their Python files and the settings."""
 
 from revive.task.columns import Column
-from revive.task.durations import format_duration, parse_duration
+from revive.task.durations import duration_steps, format_duration, parse_duration
 from revive.task.graph import STEP, TRAJECTORY, Effect, Memory, Node, Stack, Task, ancestors
 from revive.task.layout import DATE_ORDERS, EPOCHS, Dialect, Layout, Marker, parse_dialect
 from revive.task.names import folded, short_names, shorten, without_unit

@@ -3,6 +3,7 @@
 `pandas.Timedelta` does not serve: it refuses `.5h`, `5 mins` and `1e-3s`, and reads `1,5h` as 15 hours.
 """
 
+import math
 import re
 
 _SECONDS = {
@@ -33,3 +34,25 @@ def format_duration(seconds: float) -> str:
         count, rest = divmod(rest, _SECONDS[unit])
         parts += [f"{count:.0f}{unit}"] if count else []
     return " ".join([*parts, f"{rest:.6g}s"] if rest or not parts else parts)
+
+
+def duration_steps(text: str, period: float | None, round_up: bool = False) -> int:
+    """A duration as steps of `period` seconds. The `ValueError` says what is wrong, as in "'6x' is <error>."."""
+    seconds = parse_duration(text)
+    if seconds is None:
+        raise ValueError("neither a number of steps nor a duration such as 90s, 15min or 6h")
+    if period is None:
+        raise ValueError(
+            "a duration, but the sampling period is not known. Give a number of steps, "
+            "or add `period` to the task file's `data` section"
+        )
+    if round_up:
+        return math.ceil(seconds / period * (1 - 1e-5))  # a period such as 333.333ms is itself rounded
+    steps = round(seconds / period)
+    if abs(seconds / period - steps) > 0.01 * steps:
+        below = max(1, int(seconds / period))
+        raise ValueError(
+            f"not a whole number of steps of {format_duration(period)}. "
+            f"Give {format_duration(below * period)!r} or {format_duration((below + 1) * period)!r}"
+        )
+    return steps

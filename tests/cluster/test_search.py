@@ -15,6 +15,7 @@ from revive.cluster.trial import run_trial
 from revive.pipelines.search import search
 from revive.pipelines.train import read_job
 from revive.store.run_folder import RunFolder
+from revive.task import read_task
 from revive.task.settings.learning import Settings
 from revive.task.settings.sources import read_settings
 
@@ -75,7 +76,7 @@ def test_a_mistake_in_the_space_names_the_file_and_the_fix(text, message, read):
 def reports(plant, changes):
     uncontested = {"model.memory": "none", "transition.activation": "swish"}  # a contest depends on the horizon
     settings = read_settings(Settings(), plant.config, uncontested | {"free_run.steps": 0, "adversarial.rounds": 1})
-    job, reported = read_job(plant.task, plant.data, None, settings, 0, None, None), []
+    job, reported = read_job(read_task(plant.task), plant.data, None, settings, 0, None, None), []
     run_trial(job, changes, torch.device("cpu"), reported.append)
     return reported
 

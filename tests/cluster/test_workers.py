@@ -22,6 +22,7 @@ from revive.learn.cloning import Cloning
 from revive.learn.learner import Learner
 from revive.pipelines.train import read_job
 from revive.store.recorder import FolderRecorder
+from revive.task import read_task
 from revive.task.settings.learning import Settings
 from revive.task.settings.sources import read_settings
 from revive.training.optimiser import Optimiser
@@ -49,7 +50,9 @@ def together(size, task):
 
 def factory_for(plant, overrides=(), data=None):
     settings = read_settings(Settings(), plant.config, overrides)
-    job = read_job(plant.task, data or plant.data, None, settings, 0, plant.code.get("losses"), plant.code.get("rules"))
+    job = read_job(
+        read_task(plant.task), data or plant.data, None, settings, 0, plant.code.get("losses"), plant.code.get("rules")
+    )
     learner = Learner(job, CPU)
     learner.prepare()
     return pickle.loads(pickle.dumps(SimulatorLearnerFactory(job, learner.simulator)))
@@ -113,7 +116,7 @@ def test_workers_get_a_fitted_latent_state_and_learn_its_noise_as_one_would(kind
 
 def test_workers_get_the_fitted_equations_and_leave_them_alone(tmp_path):
     task = LAG.write(tmp_path / "plant", {"u": ["x"], "next_x": ["x", "u"]})
-    job = read_job(task, LAG.logs(), None, read_settings(Settings(), TINY), 0, None, None)
+    job = read_job(read_task(task), LAG.logs(), None, read_settings(Settings(), TINY), 0, None, None)
     started = Learner(job, CPU)
     started.prepare()
     started.simulator.networks["u"].narx.weights[:, :, -1] += 1  # so that there is something to learn

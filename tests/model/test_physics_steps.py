@@ -17,7 +17,7 @@ from revive.model.physics.records import read_records
 from revive.model.physics.start import first_system
 from revive.model.physics.substeps import choose_integrator
 from revive.pipelines.train import read_job
-from revive.task import Settings
+from revive.task import Settings, read_task
 
 
 def integrated(method, substeps, rates, state, seconds=1.0):
@@ -55,7 +55,7 @@ def hardening(tmp_path_factory):
     plant = SPRING.changed(body=SPRING.body.replace('* x["y"]', '* (x["y"] + x["y"] ** 3)'))
     logs = plant.logs(120)
     logs["next_x"][40:50] = logs["x"][41:51] = np.nan
-    job = read_job(plant.write(tmp_path_factory.mktemp("spring")), logs, None, Settings(), 0, None, None)
+    job = read_job(read_task(plant.write(tmp_path_factory.mktemp("spring"))), logs, None, Settings(), 0, None, None)
     table = job.splits(torch.device("cpu"))[0].table
     setup = NodeSetup(job.task, "next_x", job.scaling, job.settings, table.observed, job.code.experts["next_x"])
     equations = Equations(setup)

@@ -17,12 +17,14 @@ _GROUPS = "adversarial.matcher.groups"
 
 
 class Translation(Generic[S]):
-    def __init__(self, base: S, choices: Choices, command: Literal["train", "optimize"], rows: int) -> None:
+    def __init__(
+        self, base: S, choices: Choices, command: Literal["train", "optimize"], rows: int, period: float | None
+    ) -> None:
         """`rows` is the length of the logs, for the keys that count passes over them."""
         self._choices, self._command, self._rows = choices, command, rows
         self.settings: S = base
         try:
-            self.settings = read_settings(base, choices.own[command])
+            self.settings = read_settings(base, choices.own[command], period=period)
         except ReviveError as error:
             raise ReviveError(f"{command}_settings in the {error}") from None
         waiting = {key: choices.chosen[key] for key in self._keys() if key in choices.chosen}
@@ -73,16 +75,16 @@ class Translation(Generic[S]):
         return [{"sees": seen, "trains": trains[at % len(trains)]} for at, seen in enumerate(sees)]
 
 
-def for_training(choices: Choices, rows: int, has_gaps: bool) -> Translation[Settings]:
+def for_training(choices: Choices, rows: int, has_gaps: bool, period: float | None = None) -> Translation[Settings]:
     # Scripts call a node on unrelated rows, and never reset it. So it remembers only if its backbone says so.
     base = read_settings(
         Settings(), {"model.memory": "none", "model.candidates": "network", "data.strict": not has_gaps}
     )
-    return Translation(base, choices, "train", rows)
+    return Translation(base, choices, "train", rows, period)
 
 
-def for_control(choices: Choices, rows: int) -> Translation[ControlSettings]:
-    return Translation(ControlSettings(), choices, "optimize", rows)
+def for_control(choices: Choices, rows: int, period: float | None = None) -> Translation[ControlSettings]:
+    return Translation(ControlSettings(), choices, "optimize", rows, period)
 
 
 def warn_of_unused(choices: Choices) -> None:

@@ -4,7 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from revive.task.settings.shapes import ActivationName, NetworkShape, Section
+from revive.task.settings.shapes import ActivationName, NetworkShape, Section, Steps
 
 
 class DataSettings(Section):
@@ -36,9 +36,9 @@ class ModelSettings(Section):
     """The NARX model includes products of inputs up to this degree, if they help its held-out runs."""
     memory: Literal["auto", "none"] = "auto"
     """Whether lags and latent states are among the candidates. A node's `memory` in the task file overrules this."""
-    most_lags: int = Field(default=32, ge=1, le=256)
+    most_lags: Steps = Field(default=32, ge=1, le=256)
     """The most lags that `auto` may give a node."""
-    history: int = Field(default=32, ge=0, le=4096)
+    history: Steps = Field(default=32, ge=0, le=4096)
     """Earlier rows that a recurrent node or a latent state reads before a training window."""
     forget: float = Field(default=0.2, ge=0, le=1)
     """The share of training windows whose history is cut short, so that nodes also learn to do without."""
@@ -81,7 +81,7 @@ class CloningSettings(Section):
     """Optimiser steps."""
     batch: int = Field(default=256, ge=1)
     """Rows a step, for each member."""
-    window: int = Field(default=16, ge=1)
+    window: Steps = Field(default=16, ge=1)
     """Consecutive rows from which a recurrent node learns. The batch is cut into such windows."""
     lr: float = Field(default=5e-3, gt=0)
     """The learning rate. It falls along a cosine to a hundredth of this."""
@@ -108,7 +108,7 @@ class FreeRunSettings(Section):
     """Optimiser steps. 0 skips the phase."""
     batch: int = Field(default=32, ge=1)
     """Windows in a step, for each member."""
-    horizon: int = Field(default=64, ge=1)
+    horizon: Steps = Field(default=64, ge=1)
     """Steps in a window for most of the phase. It begins with a quarter of that, and then a half."""
     lr: float = Field(default=3e-3, gt=0)
     """The learning rate. It falls in the second half of the phase. The weight decay is that of `cloning`."""
@@ -122,7 +122,7 @@ class FreeRunSettings(Section):
     """Whether the logged inputs react to the plant. If they do, the `feedback_` settings apply."""
     feedback_model_error: float = Field(default=0.02, ge=0)
     """Skip the phase unless the members' disagreement is at least this share of their one-step squared error."""
-    feedback_horizon: int = Field(default=20, ge=1)
+    feedback_horizon: Steps = Field(default=20, ge=1)
     """In place of `horizon`."""
     feedback_lr: float = Field(default=5e-4, gt=0)
     """In place of `lr`."""
@@ -209,7 +209,7 @@ class AdversarialSettings(Section):
     """Of those rounds, the first ones that train only the matchers. At most half of all rounds are used."""
     batch: int = Field(default=32, ge=1)
     """Windows in a step, for each member."""
-    horizon: int = Field(default=32, ge=1)
+    horizon: Steps = Field(default=32, ge=1)
     """Steps in a window."""
     generator: Literal["auto", "ppo", "svg"] = "auto"
     """How the graph learns from the reward: a clipped likelihood ratio, or gradients through the rollout. `auto` is
@@ -260,7 +260,7 @@ class SelectionSettings(Section):
     """What picks the best weights of the adversarial phase. `energy` is a proper score of sampled runs."""
     replay_tolerance: float = Field(default=0.04, ge=0)
     """With `energy`, weights are not kept if they raise the error of runs under the logged actions by this share."""
-    horizon: int = Field(default=100, ge=1)
+    horizon: Steps = Field(default=100, ge=1)
     """Steps in a held-out free run. The runs that choose each node's model are 2.5 to 20 times as long."""
     quick_every: int = Field(default=25, ge=1)
     """Rounds between cheap validations. The best weights by these are the candidate at the next full one."""

@@ -1,14 +1,38 @@
-"""The shape of a network, as settings and task files both describe it."""
+"""What settings are declared from: sections, numbers of steps, and the shape of a network."""
 
-from typing import Literal
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+from revive.task.durations import duration_steps
 
 BackboneName = Literal[
     "mlp", "res", "transformer", "ft_transformer", "gru", "lstm", "contextual_gru", "contextual_lstm"
 ]
 ActivationName = Literal["swish", "relu", "leakyrelu", "elu", "gelu", "prelu", "tanh", "sigmoid", "identity"]
 NormalizationName = Literal["none", "ln", "bn"]
+
+
+def _or_duration(round_up: bool) -> BeforeValidator:
+    def to_steps(value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        with suppress(ValueError):
+            float(value)
+            return value  # a number in quotes is left to pydantic
+        try:
+            return duration_steps(value, (info.context or {}).get("period"), round_up)
+        except ValueError as error:
+            raise ValueError(f"{value!r} is {error}") from None
+
+    return BeforeValidator(to_steps)
+
+
+# Steps of the plant's time, or a duration such as `6h`. `read_settings` supplies the period.
+Steps = Annotated[int, _or_duration(round_up=False)]
+# The same for a least time, which a whole number of steps must cover.
+LeastSteps = Annotated[int, _or_duration(round_up=True)]
 
 
 class Section(BaseModel):

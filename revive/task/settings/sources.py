@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from revive.errors import ReviveError
+from revive.task.durations import parse_duration
 from revive.task.parsing.yaml_file import parse_yaml, read_yaml
 from revive.task.settings.aliases import present_name
 from revive.task.settings.shapes import Section
@@ -18,8 +19,10 @@ S = TypeVar("S", bound=Section)
 Config = str | PathLike[str] | Mapping[str, Any] | None
 
 
-def read_settings(base: S, config: Config = None, overrides: Sequence[str] | Mapping[str, Any] = ()) -> S:
-    """`base` with the changes applied. Names may be nested or dotted, in any source."""
+def read_settings(
+    base: S, config: Config = None, overrides: Sequence[str] | Mapping[str, Any] = (), period: float | None = None
+) -> S:
+    """`base` with the changes applied. Names may be nested or dotted. `period` turns durations into steps."""
     defaults = flatten(base)
     values = dict(defaults)
     origins: dict[str, str] = {}
@@ -35,7 +38,7 @@ def read_settings(base: S, config: Config = None, overrides: Sequence[str] | Map
                 raise ReviveError(f"{where}: {name} is not a switch, so it cannot be {value}.")
             values[name], origins[name] = value, where
     try:
-        return type(base).model_validate(_nest(values))
+        return type(base).model_validate(_nest(values), context={"period": period})
     except ValidationError as error:
         raise ReviveError(_explain(error.errors(), values, origins)) from None
 
@@ -120,4 +123,8 @@ def _explain(errors: list[ErrorDetails], values: Mapping[str, Any], origins: Map
     if first["type"] == "missing":
         problem = f"it needs {first['loc'][-1]!r}"
     given = f" cannot be {values[name]!r}" if name in values else ""
+    if isinstance(values.get(name), str):
+        problem = problem.replace(f"{values[name]!r} is ", "it is ", 1)
+        if first["type"].startswith(("less_than", "greater_than")) and parse_duration(values[name]) is not None:
+            problem += ", counted in steps"
     return f"{where}: {name}{given}: {problem}."
