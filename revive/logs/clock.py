@@ -1,18 +1,16 @@
 """Converts durations and times to steps and rows, and back to text."""
 
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, tzinfo
 
 import numpy as np
 
 from revive.errors import ReviveError
+from revive.logs.calendar import EPOCH
 from revive.logs.findings import counted
 from revive.logs.logs import Logs
 from revive.task import duration_steps, format_duration, parse_duration
 
-DAY = 86_400
-
-_EPOCH = datetime(1970, 1, 1)
 _WHOLE = re.compile(r"\s*[0-9]{1,18}\s*")
 
 
@@ -59,13 +57,16 @@ def row_text(row: int | np.integer, logs: Logs) -> str:
     """`2024-03-01 06:00`, `2min 30s` for elapsed time, or `row 150` where the logs have no stamps."""
     if logs.stamps is None or np.isnan(logs.stamps[row]):
         return f"row {row}"
-    return stamp_text(float(logs.stamps[row]), logs.dated)
+    return stamp_text(float(logs.stamps[row]), logs.dated, logs.zone, unique=True)
 
 
-def stamp_text(stamp: float, dated: bool) -> str:
+def stamp_text(stamp: float, dated: bool, zone: tzinfo | None = None, unique: bool = False) -> str:
+    """With `unique`, a time in the hour that the clocks repeat keeps its offset, so that a flag can take it back."""
     if not dated:
         return f"-{format_duration(-stamp)}" if stamp < 0 else format_duration(stamp)
-    moment = _EPOCH + timedelta(seconds=round(stamp, 3))
+    moment = (EPOCH + timedelta(seconds=round(stamp, 3))).astimezone(zone or UTC)
+    if not (unique and moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()):
+        moment = moment.replace(tzinfo=None)
     return moment.isoformat(" ", "milliseconds" if moment.microsecond else "seconds" if moment.second else "minutes")
 
 
@@ -80,4 +81,12 @@ def _to_stamp(text: str, logs: Logs, what: str) -> float:
         ) from None
     if not logs.dated:
         raise ReviveError(f"{what}: {text!r} is a date, but the logs have no dates. Give a row number or a duration.")
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    if moment.tzinfo:
+        return moment.timestamp()
+    old, new = (moment.replace(tzinfo=logs.zone or UTC, fold=fold).timestamp() for fold in (0, 1))
+    if old > new:
+        raise ReviveError(f"{what}: {text!r} does not exist in {logs.zone}, where the clocks go forward then.")
+    if old < new:
+        choices = " or ".join(repr(stamp_text(each, True, logs.zone, unique=True)) for each in (old, new))
+        raise ReviveError(f"{what}: {text!r} comes twice in {logs.zone}, as the clocks go back. Give {choices}.")
+    return old

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import tzinfo
 
 import numpy as np
 
@@ -45,6 +46,8 @@ class Logs:
     """What reading left out or masked."""
     faults: dict[str, np.ndarray] = field(default_factory=dict)
     """The cells that were masked as failed readings, bool [N, W], for each variable that has any."""
+    zone: tzinfo | None = None
+    """The zone in which dates are shown and typed."""
 
     @property
     def rows(self) -> int:
@@ -133,6 +136,7 @@ def concatenate(parts: Sequence[Logs]) -> Logs:
         period=next((part.period for part in parts if part.period), None),
         stamps=_by_row(parts, [part.stamps for part in parts], np.float64(np.nan)),
         dated=any(part.dated for part in parts),
+        zone=next((part.zone for part in parts if part.zone), None),
         lines=_by_row(parts, [part.lines for part in parts], np.int32(-1)),
         findings=tuple(finding for part in parts for finding in part.findings),
         faults={name: _faults(parts, name, widths[name]) for name in widths if any(name in p.faults for p in parts)},

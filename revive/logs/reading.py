@@ -29,7 +29,7 @@ def read_logs(
     supplied = _supplied(task, named_sources(sources))
     parts = [_complete(task, mask_huge(task, part) if masking else part, experts, strict) for part in supplied]
     _warn_of_partial_variables(parts)
-    logs = replace(concatenate(parts), period=task.period)
+    logs = replace(concatenate(parts), period=task.period, zone=task.data.zone)
     if masking:
         logs = mask_faults(task, logs)
     check_whole(task, logs)

@@ -10,7 +10,9 @@ if TYPE_CHECKING:
 
 Raw = TypeVar("Raw", float, "np.ndarray")
 ColumnKind = Literal["continuous", "discrete", "category"]
-ClockKind = Literal["sine", "cosine", "hour"]
+ClockKind = Literal["sine", "cosine", "hour", "weekday", "holiday", "workday"]
+
+WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Column:
     labels: tuple[str, ...] = ()
     """A category's text states, such as OFF and ON. The first has the value 0, the next 1, and so on."""
     clock: ClockKind | None = None
-    """Set for a column that is computed from a table's time of day."""
+    """Set for a column that is computed from a table's stamps."""
     wraps: bool = False
     """True for a continuous column that comes round, such as a heading: `high` is the same value as `low`."""
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
+from datetime import date, tzinfo
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, ValidationInfo
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
+from revive.task.dates import DATE_ORDERS, parse_holidays
 from revive.task.durations import parse_duration
 from revive.task.parsing.place import Place
 from revive.task.parsing.schema import Name, Number, Whole, expecting, one_of, to_number
+from revive.task.zones import parse_zone
 
-DATE_ORDERS = ("dmy", "mdy", "ymd")
 EPOCHS = ("unix", "spreadsheet")
 MAX_GAP_ROWS = 1000
 MAX_SKIPPED_ROWS = 1000
@@ -99,6 +101,9 @@ class Layout:
     """A trajectory with fewer rows is dropped."""
     missing: _MarkersByColumn = field(default_factory=dict)
     """The values that mean "no reading", by column. Those under `*` apply to every column."""
+    zone: Annotated[tzinfo | None, PlainValidator(parse_zone)] = None
+    """The plant's time zone. Without one, a stamp is taken as written, or in UTC if it has an offset."""
+    holidays: Annotated[tuple[date, ...], PlainValidator(parse_holidays)] = ()
 
 
 _DIALECT_KEYS = tuple(each.name for each in fields(Dialect))
@@ -110,7 +115,7 @@ def parse_layout(section: Any, place: Place) -> Layout:
     main = parse_dialect(keys, place)
     if main.time and "period" not in keys:
         raise place.error("`period` is missing. Add the time from one row to the next, such as `period: 1min`.")
-    for key in ("joined", "jitter", "longest_gap", "time_format", "time_unit", "date_order"):
+    for key in ("joined", "jitter", "longest_gap", "time_format", "time_unit", "date_order", "zone", "holidays"):
         if key in keys and not main.time:
             raise (place / key).error("this needs a time column. Name it with `time`, or remove the key.")
     here, joined = place / "joined", []

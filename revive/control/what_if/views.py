@@ -21,8 +21,11 @@ def as_csv(result: WhatIf, logs: Logs) -> bytes:
     steps = len(result.outside_logs)
     columns: list[tuple[str, list[str]]] = [("row", [str(result.first + step) for step in range(steps + 1)])]
     if logs.stamps is not None and logs.period and not np.isnan(stamp := logs.stamps[result.first]):
-        times = (stamp_text(stamp + step * logs.period, logs.dated) for step in range(steps + 1))
-        columns.append(("time", [_text(time) for time in times]))
+        stamps = stamp + np.arange(steps + 1) * logs.period
+        if logs.zone and logs.period > 3600:  # such rows may keep their local hour when the clocks change
+            logged = logs.stamps[result.first : result.first + steps]
+            stamps = np.append(logged, logged[-1] + logs.period)
+        columns.append(("time", [_text(stamp_text(each, logs.dated, logs.zone)) for each in stamps.tolist()]))
     for trace in result.traces:
         parts = {" logged": trace.logged, "": trace.simulated}
         if np.nansum(trace.high - trace.low):

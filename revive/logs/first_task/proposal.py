@@ -9,10 +9,11 @@ import numpy as np
 
 from revive.errors import ReviveError, suggest
 from revive.logs.audit import relations
-from revive.logs.clock import DAY
+from revive.logs.calendar import DAY
 from revive.logs.first_task.exports import Export
 from revive.logs.first_task.profiles import Profile, profile
-from revive.task import Dialect, Marker, folded, format_duration, short_names, without_unit
+from revive.logs.first_task.weekly import can_show_weeks, weekly_gain
+from revive.task import WEEKDAYS, Dialect, Marker, folded, format_duration, short_names, without_unit
 
 ROLES = ("state", "action", "external")
 
@@ -26,6 +27,7 @@ class Proposal:
     """Each kept column's keys in the task file."""
     left_out: dict[str, str] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
+    dated: bool = False
 
     def of(self, role: str) -> list[str]:
         return [name for name, keys in self.columns.items() if keys["dim"] == role]
@@ -33,12 +35,14 @@ class Proposal:
 
 def propose(exports: Sequence[Export], roles: Mapping[str, Sequence[str]], markers: list[Marker]) -> Proposal:
     """`roles` holds the names that the user gave for each role. Other columns of a second table are externals."""
-    main, proposal = exports[0], Proposal()
+    main, proposal = exports[0], Proposal(dated=exports[0].tables[0].dated)
     owners = _owners(exports)
     chosen = _chosen(roles, list(owners))
     proposal.data = _data_section(exports, proposal.guesses)
     missing: dict[str, list[Marker]] = {"*": markers} if markers else {}
     actions: dict[str, np.ndarray] = {}
+    stamps, weekly = np.concatenate([table.seconds for table in main.tables]), {}
+    has_weeks = proposal.dated and main.period is not None and can_show_weeks(stamps, main.period)
     for name in sorted(owners, key=lambda name: chosen.get(name) != "action"):
         column, role = profile(owners[name], name, markers), chosen.get(name)
         sample = column.values[relations.sample_rows(len(column.values), 1)]
@@ -57,6 +61,8 @@ def propose(exports: Sequence[Export], roles: Mapping[str, Sequence[str]], marke
             actions[name] = sample
         proposal.columns[name] = {"dim": role or ("state" if owners[name] is main else "external")}
         proposal.columns[name] |= _type(column, proposal.guesses)
+        if has_weeks and owners[name] is main and not column.turn:
+            weekly[name] = weekly_gain(stamps, column.values, len(main.names))
         if column.markers:
             missing[name] = column.markers
             shown = " or ".join(map(_shown, column.markers))
@@ -64,7 +70,7 @@ def propose(exports: Sequence[Export], roles: Mapping[str, Sequence[str]], marke
     proposal.data |= {"missing": missing} if missing else {}
     for name in (name for export in exports for each in export.tables for name in each.raw.unused):
         proposal.left_out[name] = "only some of the files have it"
-    _finish(proposal, main)
+    _finish(proposal, main, weekly)
     return proposal
 
 
@@ -154,7 +160,7 @@ def _dialect_keys(dialect: Dialect) -> dict[str, Any]:
     return keys | ({"time": list(dialect.time) if len(dialect.time) > 1 else dialect.time[0]} if dialect.time else {})
 
 
-def _finish(proposal: Proposal, main: Export) -> None:
+def _finish(proposal: Proposal, main: Export, weekly: Mapping[str, float]) -> None:
     if not proposal.of("state"):
         reasons = "".join(f" {name!r}: {why}." for name, why in list(proposal.left_out.items())[:10])
         raise ReviveError(f"{main.tables[0].name}: no column is left to predict. Name one with --state.{reasons}")
@@ -166,7 +172,17 @@ def _finish(proposal: Proposal, main: Export) -> None:
         )
         for name, clock in _CLOCK_COLUMNS.items():
             proposal.columns[name] = {"dim": "external", "type": "continuous", "clock": clock}
+    if any(weekly.values()):
+        _add_weekday(proposal, max(weekly, key=weekly.__getitem__))
     if not proposal.of("action"):
         proposal.guesses.append("No column is an action, so there is nothing to control. --action names one.")
     for keys, short in zip(proposal.columns.values(), short_names(list(proposal.columns), ROLES), strict=True):
         keys["short"] = short
+
+
+def _add_weekday(proposal: Proposal, clearest: str) -> None:
+    name = "Day of the week"
+    while name in proposal.columns:  # the table may have a column of that name
+        name += ", computed"
+    proposal.columns[name] = {"dim": "external", "type": "category", "values": list(WEEKDAYS), "clock": "weekday"}
+    proposal.guesses.append(f"The weekday is an external, as it helps to predict {clearest!r} in held-out weeks.")

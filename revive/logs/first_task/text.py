@@ -19,6 +19,10 @@ _DATA_NOTES = {
     "time_unit": "what 1 in the time column is",
     "skip_rows": "rows above the header",
 }
+_CALENDAR_HINTS = [
+    "    # zone: Europe/Berlin  # the plant's time zone, for local time in clock columns, flags and plots",
+    "    # holidays: [2024-12-25]  # for a column with `clock: workday` or `clock: holiday`",
+]
 
 
 def task_text(proposal: Proposal) -> str:
@@ -46,6 +50,7 @@ def task_text(proposal: Proposal) -> str:
             lines += [f"      {_quoted(name)}: {_quoted(markers)}" for name, markers in value.items()]
         else:
             lines += [f"    {key}: {_quoted(value)}" + (f"  # {_DATA_NOTES[key]}" if key in _DATA_NOTES else "")]
+    lines += _CALENDAR_HINTS if proposal.dated else []
     return "\n".join(lines) + "\n"
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from revive.errors import ReviveError
-from revive.logs.clock import DAY
+from revive.logs.calendar import clock_column
 from revive.logs.findings import Level, counted
 from revive.logs.logs import Logs, Source
 from revive.logs.recording import narrowed
 from revive.logs.tables.columns import check_supplied, open_table, table_columns
 from revive.logs.tables.timed_table import TimedTable
 from revive.logs.tables.timeline import lay_out, repeated, usual_step
-from revive.task import Column, Task
+from revive.task import ClockKind, Column, Task
 
 _EVENTS: dict[str, tuple[Level, str, str]] = {
     "duplicate_stamp": ("warning", "line", "with duplicate stamps. None of the values there is used."),
@@ -24,17 +24,14 @@ _EVENTS: dict[str, tuple[Level, str, str]] = {
     "long_gap": ("note", "long gap", "just before. A new trajectory begins."),
     "jump": ("warning", "jump", "of the clock, backwards or off the period. A new trajectory begins."),
 }
-_CLOCKS = {
-    "sine": lambda share: np.sin(2 * np.pi * share),
-    "cosine": lambda share: np.cos(2 * np.pi * share),
-    "hour": lambda share: 24 * share,
-}
 
 
 def read_tables(task: Task, sources: Sequence[tuple[str, Any]]) -> Logs:
     """The variables that the tables supply. Each source is a name, and a path or a pandas frame."""
     columns = table_columns(task)
-    tables = [TimedTable.of(open_table(task, columns, *source), task.data.episode) for source in sources]
+    tables = [
+        TimedTable.of(open_table(task, columns, *source), task.data.episode, task.data.zone) for source in sources
+    ]
     main, second = _main_and_second(task, tables)
     variables, unlogged = check_supplied(task, [each.raw for each in main], [each.raw for each in second])
     if len({table.dated for table in tables}) > 1:
@@ -91,7 +88,7 @@ class _Rows:
         array = np.full((len(self.stamps), len(columns)), np.nan, order="F")
         for position, column in enumerate(columns):
             if column.clock:
-                array[:, position] = self._time_of_day(column)
+                array[:, position] = self._clock_column(column.name, column.clock)
             elif column.name in self.tables[0].raw.columns:
                 array[self.timeline.rows, position] = self._main_column(column)[self.timeline.kept]
             else:
@@ -147,13 +144,13 @@ class _Rows:
             digest.update(np.where(np.isnan(piece), np.nan, piece).data)  # all NaNs hash alike
         return np.concatenate(pieces)
 
-    def _time_of_day(self, column: Column) -> np.ndarray:
+    def _clock_column(self, name: str, kind: ClockKind) -> np.ndarray:
         if not self.tables[0].dated:
             raise ReviveError(
-                f"{self.tables[0].name}: its time column holds elapsed time, but {column.name!r} needs the time "
+                f"{self.tables[0].name}: its time column holds elapsed time, but {name!r} needs the date and the time "
                 "of day. Export dates, or remove that column from the task."
             )
-        return _CLOCKS[str(column.clock)](self.stamps % DAY / DAY)
+        return clock_column(kind, self.stamps, self.task.data.zone, self.task.data.holidays)
 
     def _second_column(self, column: Column) -> np.ndarray:
         holders = tuple(at for at, each in enumerate(self.second) if column.name in each.raw.columns)

@@ -11,7 +11,7 @@ from datetime import datetime
 from revive.errors import ReviveError
 from revive.logs.tables.cells import MAY_BE_THOUSANDS
 from revive.logs.tables.readers import CsvReader, Header, Reader, WorkbookReader
-from revive.task import Dialect, folded
+from revive.task import Dialect, date_formats, folded
 
 MAX_COLUMNS = 20_000
 SAMPLE_LINES = 200
@@ -138,22 +138,12 @@ def guess_decimal(dialect: Dialect, cells: Sequence[str], source: str, fix: str)
 def guess_time_format(example: str, order: str) -> str | None:
     """The strptime pattern of a timestamp. pandas' own guesser fails on two-digit years and on AM and PM."""
     parts = _TIMESTAMP.fullmatch(example)
-    date = _first_fit(parts["date"], _date_formats(order)) if parts else None
+    date = _first_fit(parts["date"], date_formats(order)) if parts else None
     if not parts or not date or not parts["clock"]:
         return date
     clock = _first_fit(re.sub(r"(?<=[.,]\d{6})\d+", "", parts["clock"]), _CLOCK_FORMATS)  # %f takes six digits
     zone = re.sub(r"Z|[-+].*", "%z", parts["zone"] or "")
     return f"{date}{parts['joint']}{clock}{zone}" if clock else None
-
-
-def _date_formats(order: str) -> Iterable[str]:
-    """A leading year of four digits, or a month's name, is read alike in every order."""
-    yield from ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d")
-    for mark in "./-":
-        yield from (mark.join({"d": "%d", "m": "%m", "y": year}[part] for part in order) for year in ("%Y", "%y"))
-    for month, year in (("%b", "%Y"), ("%b", "%y"), ("%B", "%Y"), ("%B", "%y")):
-        yield from (f"%d{mark}{month}{mark}{year}" for mark in "- /")
-        yield from (f"{month} %d, {year}", f"{month} %d {year}")
 
 
 def _first_fit(text: str, patterns: Iterable[str]) -> str | None:

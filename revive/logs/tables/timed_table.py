@@ -1,6 +1,7 @@
 """One table, with its usable lines in the order of time."""
 
 from dataclasses import dataclass
+from datetime import tzinfo
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from revive.errors import ReviveError, suggest
 from revive.logs.findings import counted, name_rows
 from revive.logs.tables.cells import Cells, as_text, number_advice
 from revive.logs.tables.readers import RawTable
+from revive.logs.tables.summer_time import to_instants
 from revive.logs.tables.timeline import usual_step
 from revive.logs.tables.timestamps import read_timestamps
 from revive.task import Column, Layout, format_duration
@@ -34,7 +36,7 @@ class TimedTable:
         return self.raw.name
 
     @classmethod
-    def of(cls, table: RawTable, episode: str | None) -> "TimedTable":
+    def of(cls, table: RawTable, episode: str | None, zone: tzinfo | None = None) -> "TimedTable":
         episodes, labels = _episodes(table, episode)
         order = np.arange(len(table.lines))
         if not table.dialect.time:
@@ -51,7 +53,12 @@ class TimedTable:
         if (steps < 0).sum() > max(1, 9 * (steps > 0).sum()):
             order = order[::-1]
             table.report("reversed", "note", "the newest row comes first, so it is read from the bottom.")
-        return cls(table, order, stamps.seconds[order], stamps.dated, episodes[order], labels)
+        seconds = stamps.seconds[order]
+        if zone is not None and stamps.dated:
+            local = ~np.broadcast_to(stamps.absolute, readable.shape)[order]
+            seconds = to_instants(table, order, seconds, local, episodes[order], zone)
+            order, seconds = order[~np.isnan(seconds)], seconds[~np.isnan(seconds)]
+        return cls(table, order, seconds, stamps.dated, episodes[order], labels)
 
     def check_period(self, period: float, jitter: float) -> None:
         """Refuses logs sampled at another rate, which would make the plant seem faster or slower than it is."""

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -28,6 +28,8 @@ class Timestamps:
     """Whether the seconds count from 1970-01-01. Otherwise they are elapsed time."""
     order: str | None = None
     """The date order that the text showed, if only one fits."""
+    absolute: np.ndarray | bool = False
+    """Which stamps have a UTC offset, or are Unix time. The others are what a clock at the plant showed."""
 
 
 class AmbiguousDates(ReviveError):
@@ -37,11 +39,12 @@ class AmbiguousDates(ReviveError):
 def read_timestamps(columns: list[Chunks], dialect: Dialect, where: str) -> Timestamps:
     kind = columns[0][0].type
     if len(columns) == 1 and (pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)):
-        return Timestamps(_seconds(pa.chunked_array(columns[0])), not pa.types.is_duration(kind))
+        absolute = pa.types.is_timestamp(kind) and kind.tz is not None
+        return Timestamps(_seconds(pa.chunked_array(columns[0])), not pa.types.is_duration(kind), absolute=absolute)
     if dialect.time_format in EPOCHS:
         numbers = Cells(columns[0], dialect).numbers
         if dialect.time_format == "unix":
-            return Timestamps(numbers * dialect.time_unit, dated=True)
+            return Timestamps(numbers * dialect.time_unit, dated=True, absolute=True)
         return Timestamps(((numbers - _SPREADSHEET_DAYS_TO_1970) * 86_400).round(3), dated=True)
     if len(columns) == 1 and not dialect.time_format and _starts_with_numbers(columns[0], dialect):
         return Timestamps(Cells(columns[0], dialect).numbers * dialect.time_unit, dated=False)
@@ -51,7 +54,8 @@ def read_timestamps(columns: list[Chunks], dialect: Dialect, where: str) -> Time
         text = pc.binary_join_element_wise(day, as_text(columns[1]), " ")
     if dialect.time_format:
         try:
-            return Timestamps(_parse_with_format(text, dialect.time_format), dated=True)
+            seconds = _parse_with_format(text, dialect.time_format)
+            return Timestamps(seconds, dated=True, absolute=_has_offset(dialect.time_format))
         except (ValueError, re.error) as error:
             raise ReviveError(f"{where}: `time_format` is not a valid pattern ({error}). Correct it.") from None
     with contextlib.suppress(pa.ArrowInvalid):
@@ -74,8 +78,9 @@ def _seconds(times: pa.ChunkedArray) -> np.ndarray:
 
 def _parse_dates(text: pa.ChunkedArray, dialect: Dialect, where: str) -> Timestamps:
     if dialect.date_order:
-        return Timestamps(_parse_in_order(text, dialect.date_order), True, dialect.date_order)
-    readings = {order: _parse_in_order(text, order) for order in DATE_ORDERS}
+        return _parse_in_order(text, dialect.date_order)
+    parsed = {order: _parse_in_order(text, order) for order in DATE_ORDERS}
+    readings = {order: stamps.seconds for order, stamps in parsed.items()}
     counts = {order: np.isfinite(seconds).sum() for order, seconds in readings.items()}
     order, *tied = (order for order in readings if counts[order] == max(counts.values()))
     conflicts = [each for each in tied if not np.array_equal(readings[each], readings[order], equal_nan=True)]
@@ -86,13 +91,13 @@ def _parse_dates(text: pa.ChunkedArray, dialect: Dialect, where: str) -> Timesta
             "`revive init --date-order`, or as `date_order` in the task file's `data` section."
         )
     # 3/3/2024 reads alike in two orders, so it does not settle the order for other files.
-    return Timestamps(readings[order], True, None if tied else order)
+    return replace(parsed[order], order=None if tied else order)
 
 
-def _parse_in_order(text: pa.ChunkedArray, order: str) -> np.ndarray:
+def _parse_in_order(text: pa.ChunkedArray, order: str) -> Timestamps:
     """A column may mix formats, as when midnight has no time, so the first unread cell supplies the next format."""
     seconds, unread = np.full(len(text), np.nan), pc.is_valid(text).to_numpy().copy()
-    used: set[str] = set()
+    absolute, used = np.zeros(len(text), bool), set[str]()
     for _ in range(_MAX_EXAMPLES):
         if not unread.any() or len(used) == _MAX_FORMATS:
             break
@@ -101,9 +106,14 @@ def _parse_in_order(text: pa.ChunkedArray, order: str) -> np.ndarray:
         if pattern and pattern not in used:
             used.add(pattern)
             seconds[unread] = _parse_with_format(text.filter(unread), pattern)
+            absolute[unread] = _has_offset(pattern)
             unread &= np.isnan(seconds)
         unread &= pc.not_equal(text, text[first]).fill_null(False).to_numpy()
-    return seconds
+    return Timestamps(seconds, True, order, absolute)
+
+
+def _has_offset(pattern: str) -> bool:
+    return bool(re.search(r"%z|Z$|%Z|UTC|GMT|\+00:?00$", pattern))
 
 
 def _parse_with_format(text: pa.ChunkedArray, pattern: str) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import Field
 
-from revive.task.columns import ClockKind, Column, ColumnKind
+from revive.task.columns import WEEKDAYS, ClockKind, Column, ColumnKind
 from revive.task.graph import Node, Stack
 from revive.task.names import folded, short_names
 from revive.task.parsing.place import Place, near_miss
@@ -33,7 +33,7 @@ class ColumnEntry(Entry, extra="ignore"):
     values: Annotated[list[Any], list_like("[0, 1, 2]")] = Field(default_factory=list)
     fit: Flag = True
     short: str | None = None
-    clock: Annotated[ClockKind, one_of(get_args(ClockKind), "a form of the time of day")] | None = None
+    clock: Annotated[ClockKind, one_of(get_args(ClockKind), "a kind of clock column")] | None = None
     wraps: Flag = False
 
 
@@ -55,6 +55,7 @@ def parse_columns(section: list[Any], place: Place) -> Columns:
         column = Column(
             name, entry.type, entry.min, entry.max, entry.num, values, entry.fit, "", labels, entry.clock, entry.wraps
         )
+        _check_days(column, here)
         columns.setdefault(entry.dim, []).append(column)
     return {variable: _with_shorts(entries, chosen[variable]) for variable, entries in columns.items()}
 
@@ -93,6 +94,19 @@ def _check_period(entry: ColumnEntry, place: Place) -> None:
     if entry.min is None or entry.max is None or entry.min == entry.max:
         raise place.error(
             "`wraps` needs `min` and `max` one whole turn apart, as in `min: 0, max: 360` for a heading in degrees."
+        )
+
+
+def _check_days(column: Column, place: Place) -> None:
+    """Words stand for 0, 1 and so on, so a week that began with Sunday would misname every day."""
+    if column.kind != "category" or column.clock not in ("weekday", "holiday", "workday"):
+        return
+    if column.clock != "weekday":
+        if sorted(column.values) != [0, 1]:
+            raise (place / "values").error(f"a {column.clock} is 1, and any other day 0. Write `values: [0, 1]`.")
+    elif sorted(column.values) != list(range(7)) or any(label.lower().startswith("mo") for label in column.labels[1:]):
+        raise (place / "values").error(
+            f"the weekday runs from 0 on Monday to 6 on Sunday. Write `values: [{', '.join(WEEKDAYS)}]`."
         )
 
 

@@ -147,6 +147,13 @@ def _check_clocks(task: Task, place: Place) -> None:
         for column in task.columns[variable]:
             if column.clock and (variable not in task.externals or not task.data.dialect.time):
                 raise (place / column.name).error("`clock` is for an external, and needs `time` in the `data` section.")
+            if column.clock == "holiday" and not task.data.holidays:
+                raise (place / column.name).error("list the dates in the `data` section, as `holidays: [2024-12-25]`.")
+    kinds = {column.clock for columns in task.columns.values() for column in columns}
+    if task.data.holidays and not kinds & {"holiday", "workday"}:
+        place.warn(
+            "no column reads the `holidays`. Add an external's column with `clock: workday` or `clock: holiday`."
+        )
 
 
 def _metadata(document: Any, place: Place) -> Metadata:

@@ -55,6 +55,9 @@ def _syntax_message(error: yaml.MarkedYAMLError, content: bytes, where: str) -> 
     line = error.problem_mark.line if error.problem_mark else 0
     # Quoted with repr, so that tabs and no-break spaces show.
     lines = content.splitlines()
+    for number, text in enumerate(lines[: line + 1], start=1):  # YAML stumbles only on a later line
+        if re.match(rb"[ -]*\w+:\xc2\xa0", text):
+            return f"{where}, line {number}: a no-break space follows the colon. Retype it as a plain space."
     typed = f" at {lines[line].decode(errors='replace')[:60]!r}" if line < len(lines) else ""
     context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
     return (
