@@ -13,6 +13,7 @@ def add_to(commands: Commands) -> None:
     parser.add_argument("--reward", required=True, metavar="FILE.py", help="defines get_reward(data)")
     add_data(parser, required=False, purpose="logs that give starts and externals (default: the run's sample)")
     add_list(parser, "--node", "NAME", "an action to optimise")
+    parser.add_argument("--forecast", metavar="N", help="externals are known N steps ahead, or a duration such as 24h")
     parser.add_argument("--controller", metavar="FILE.py", help="no search: judge this file's control(values)")
     add_learning(parser)
 
@@ -30,6 +31,7 @@ def add_to(commands: Commands) -> None:
         "--policy", nargs="?", type=int, const=True, default=False, metavar="N", help="or to the run's (N-th) policy"
     )
     add_list(parser, "--node", "NAME", "an action that the controller sets")
+    parser.add_argument("--forecast", metavar="N", help="the controller sees externals N steps or a duration ahead")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="seeds the plant's noise (default: 0)")
     parser.add_argument(
         "--temperature", type=float, default=1.0, metavar="X", help="multiplies that noise (default: 1)"

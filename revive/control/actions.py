@@ -27,6 +27,10 @@ def choose_actions(task: Task, nodes: Sequence[str] = (), readings: Sequence[Rea
     return {name: _inputs(task, name, names, chosen.get(name)) for name in names}
 
 
+def also_reading(actions: Actions, externals: Iterable[str]) -> Actions:
+    return {name: tuple(sorted({*inputs, *externals})) for name, inputs in actions.items()}
+
+
 def settable_variables(task: Task) -> list[str]:
     """The externals, then the nodes that are not the plant's response."""
     return [*task.externals, *(name for name in task.nodes if not task.is_plant(name) and name != "done")]

@@ -1,15 +1,17 @@
 """What every controller shares: a network, a tuned expert, the user's function, or a planner."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 from torch import Generator, nn
 
 from revive.control.actions import Actions, Columns
-from revive.dataset import Rows, Scale
-from revive.model import Acting
-from revive.task import ControlSettings, Task
+from revive.control.resolved import Resolved
+from revive.dataset import Rows, Scale, Values
+from revive.logs.logs import Logs
+from revive.model import Acting, Simulator
+from revive.task import ControlSettings, Task, UserFunction
 
 
 class Controller(ABC):
@@ -19,6 +21,8 @@ class Controller(ABC):
     """What it calls the one that a search began with."""
     kept: Columns = ()
     """The columns that it leaves to a clone of the logged controller."""
+    costly: ClassVar[bool] = False
+    """Whether its rollouts take so long that there should be few."""
 
     @abstractmethod
     def acting(self, rows: Rows) -> Acting:
@@ -28,6 +32,19 @@ class Controller(ABC):
         """Sentences that end the verdict."""
         return []
 
+    def first_plan(self) -> Values:
+        """What it expected at the start of its latest rollout, [H, W] for each variable, if it makes plans."""
+        return {}
+
+
+class Plant(NamedTuple):
+    """What a controller needs if it simulates for itself."""
+
+    simulator: Simulator
+    reward: UserFunction
+    logs: Logs
+    """Those that the simulator learned from."""
+
 
 class ControllerSetup(NamedTuple):
     task: Task
@@ -35,6 +52,9 @@ class ControllerSetup(NamedTuple):
     actions: Actions
     settings: ControlSettings
     kept: Columns = ()
+    resolved: Resolved = Resolved()
+    plant: Callable[[], Plant] | None = None
+    """Loading it runs the user's code, so only a controller that needs it does."""
 
 
 class LearnedController(Controller, nn.Module):
@@ -46,4 +66,4 @@ class LearnedController(Controller, nn.Module):
         self.setup, self.kept = setup, setup.kept
 
     def fit(self, logged: Rows) -> None:
-        """Sets statistics and first values from logged rows, before the search."""
+        """Sets statistics and first values from logged windows and their history, before the search."""

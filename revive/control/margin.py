@@ -25,7 +25,8 @@ class Margin:
     def __init__(self, simulator: Simulator, starts: Starts, actions: Sequence[str], width: float) -> None:
         generator = torch.Generator().manual_seed(0)
         self._offsets: Values = {}
-        for name, error in simulator_error(simulator, starts, actions).items():
+        self.errors = simulator_error(simulator, starts, actions)
+        for name, error in self.errors.items():
             offsets = width * error * torch.randn(_OFFSETS, len(error), generator=generator).to(error.device)
             self._offsets |= {name: offsets, simulator.task.base(name): offsets}
 

@@ -1,12 +1,13 @@
 """The simulator with a reward and starts: where controllers are rolled out and scored."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor
 
+from revive.control.forecast import externals_of
 from revive.control.margin import Margin
 from revive.control.policy.limits import sort_limits
 from revive.control.reward import Reward
@@ -15,10 +16,11 @@ from revive.control.trips import find_trips
 from revive.control.uncertainty import logged_region
 from revive.dataset import Rows, Values
 from revive.errors import ReviveError
+from revive.evaluation.identification import learned_from
 from revive.model import Acting, Pick, Prediction, SharedAct, Simulator, pick_sample
 from revive.task import ControlSettings
 
-_ANCHORS = 512  # logged rows that stand for the region in the search; the verdict looks at more
+ANCHORS = 512  # logged rows that stand for the region in the search; the verdict looks at more
 
 
 class Rollout(NamedTuple):
@@ -46,6 +48,7 @@ class ModelEnv:
         actions: Sequence[str],
         settings: ControlSettings,
         tuned: Sequence[str] | None = None,
+        extras: Collection[str] = (),
     ) -> None:
         """`tuned` is given when the user's own controller acts. It lists the externals that no network reads."""
         self.simulator, self.starts, self.reward, self.settings = simulator, starts, reward, settings
@@ -53,13 +56,16 @@ class ModelEnv:
         if unlogged := [name for name in actions if name not in simulator.observed]:
             raise ReviveError(f"{unlogged[0]!r} was never logged, so nothing is known of what it does. Choose another.")
         self.constraints = sort_limits(simulator.task, simulator.scaling, actions, settings.limits, tuned is None)[1]
-        self.logged = with_hidden(simulator, starts.sample(2048, 1, rollout=False)).window
-        self.logged_rewards = logged = self._logged_rewards()
+        self.logged = (rows := self.logged_rows()).window
+        self.logged_rewards = logged = self._logged_rewards(reward.with_previous(rows))
         self.reward_mean, std = float(logged.mean()), float(logged.std(correction=0))
         self.reward_std = std if std > 1e-6 * abs(self.reward_mean) else abs(self.reward_mean) or 1.0
-        self._constraint_scales = [1 / self._std(each.variable, each.slot.start) for each in self.constraints]
+        self.constraint_scales = [1 / self._std(each.variable, each.slot.start) for each in self.constraints]
         self.margin = Margin(simulator, starts, self.actions, settings.margin) if settings.margin else None
-        self.region = logged_region(simulator, starts.table.logs, self.actions, self.tuned, _ANCHORS)
+        # What the plant does not read cannot take it anywhere new, and answering to a price is the point of a forecast.
+        unread = set(simulator.task.externals) - learned_from(simulator, actions) - set(actions)
+        ignored = {*self.tuned, *(unread if settings.forecast.steps else extras)}
+        self.region = logged_region(simulator, starts.table.logs, self.actions, ignored, ANCHORS)
         self.farthest, self.trips = settings.farthest, tuple(find_trips(simulator, starts.table.logs))
         # Ending must not pay where steps cost, so a lost episode is charged for a typical length too.
         self._lost_reward = float(logged.min().clamp(max=0)) + min(0.0, self.reward_mean) * starts.horizon
@@ -70,12 +76,17 @@ class ModelEnv:
         members = self.simulator.members
         return max(1, members - math.ceil(members * self.settings.verdict.judges))
 
+    def logged_rows(self) -> Rows:
+        """Single rows of the search's part, each with its history."""
+        return with_hidden(self.simulator, self.starts.sample(2048, 1, rollout=False))
+
     def rollout(self, rows: Rows, acting: Acting, pick: Pick, may_stop: bool = False) -> Rollout:
         """A rollout as long as the windows. Where a log ends sooner, its externals keep their last values."""
         simulator, window = self.simulator, rows.window
         set_wholly = [name for name, act in acting.items() if not isinstance(act, SharedAct)]
-        given = {name: window.held(name) for name in simulator.task.externals if name not in set_wholly}
+        given = externals_of(rows, [name for name in simulator.task.externals if name not in set_wholly])
         values = simulator.rollout(simulator.begin(rows), given, rows.steps, pick, acting, may_stop)
+        values = self.reward.with_previous(rows, values)
         for trip in self.trips:
             values = trip.applied(values)
         lost = torch.zeros_like(next(iter(values.values()))[..., 0], dtype=torch.bool)
@@ -95,7 +106,7 @@ class ModelEnv:
     def breach_cost(self, rollout: Rollout) -> Tensor:
         """[M, T, B]. What the steps beyond a limit cost, in standard deviations of the logged reward."""
         cost = torch.zeros_like(rollout.reward)
-        for constraint, scale in zip(self.constraints, self._constraint_scales, strict=True):
+        for constraint, scale in zip(self.constraints, self.constraint_scales, strict=True):
             cost = cost + self.settings.limit_weight * scale * constraint.excess(rollout.values)
         return cost * rollout.running
 
@@ -117,12 +128,12 @@ class ModelEnv:
         return pick
 
     @torch.no_grad()
-    def _logged_rewards(self) -> Tensor:
+    def _logged_rewards(self, values: Values) -> Tensor:
         complete = self.logged.complete(self.logged.values)
         if not complete.any():
             raise ReviveError("No row of the logs holds every variable, so the reward cannot be tried. Fill the gaps.")
-        self.reward.fit(self.logged.values, complete)
-        return self.reward(self.logged.values, complete)[complete].double()
+        self.reward.fit(values, complete)
+        return self.reward(values, complete)[complete].double()
 
     def _std(self, name: str, place: int) -> float:
         cells = self.simulator.scaling[name].around_mean(self.logged.values[name][self.logged.complete([name])])

@@ -12,17 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from revive.control.actions import settable_variables
 from revive.control.columns import column_labels
 from revive.control.units import Units
-from revive.dataset import Values
-from revive.errors import ReviveError
+from revive.dataset import Rows, Values
+from revive.errors import ReviveError, UserCodeError
 from revive.model import Simulator
-from revive.task import UserFunction, load_module
+from revive.task import Task, UserFunction, load_module
 
 RewardSource = str | PathLike[str] | Callable[[dict[str, Tensor]], Any]
 
 TOTAL = "reward"
 """The term that is the reward itself. Without it, the reward is the sum of the terms."""
+PREVIOUS = "previous_"
 _MOST_BROKEN = 0.1  # the share of rows on which a reward may be NaN or infinite
 _MOST_TERMS = 32
 _NAME_AND_UNIT = re.compile(r"(.+)(?:\[([^\[\]]*)\]|\(([^()]*)\))")
@@ -58,6 +60,53 @@ def as_user_function(function: Callable[..., Any], parameters: tuple[str, ...]) 
     return UserFunction(holder, Path(file), name, parameters)
 
 
+def known_keys(task: Task) -> set[str]:
+    """All that a reward may ask for."""
+    return {*task.columns, *_previous_variables(task), *_column_keys(task)}
+
+
+def keys_read(function: UserFunction, task: Task) -> tuple[set[str], str | None]:
+    """What the function takes from its argument, and any key for lack of which it fails. It gets made-up rows."""
+    widths = {name: len(task.columns[_previous_variables(task).get(name, name)]) for name in _variable_keys(task)}
+    widths |= dict.fromkeys(_column_keys(task), 1)
+    probe = _Probe({key: torch.ones(2, width) for key, width in widths.items()})
+    try:
+        function(probe)
+    except UserCodeError as error:  # the first call on real rows reports any other
+        if isinstance(error.__cause__, KeyError) and probe.asked and probe.asked[-1] not in probe:
+            return set(probe.asked), probe.asked[-1]
+    return set(probe.asked), None
+
+
+class _Probe(dict[str, Tensor]):
+    def __init__(self, cells: Mapping[str, Tensor]) -> None:
+        super().__init__(cells)
+        self.asked: list[str] = []
+
+    def __getitem__(self, key: str) -> Tensor:
+        self.asked += [key] if isinstance(key, str) else []
+        return super().__getitem__(key)
+
+
+def _previous_variables(task: Task) -> dict[str, str]:
+    """From `previous_x` to `x`."""
+    names = [name for name in settable_variables(task) if name in task.own]
+    return {PREVIOUS + name: name for name in names if PREVIOUS + name not in task.columns}
+
+
+def _variable_keys(task: Task) -> list[str]:
+    return [*task.columns, *_previous_variables(task)]
+
+
+def _column_keys(task: Task) -> dict[str, tuple[str, int]]:
+    """The variable and the position behind each key that is one column."""
+    own = {label: place for place, label in column_labels(task).items()}
+    previous, variables = _previous_variables(task), _variable_keys(task)
+    keys = {PREVIOUS + label: (PREVIOUS + name, at) for label, (name, at) in own.items() if PREVIOUS + name in previous}
+    keys |= own | {f"next_{label}": (f"next_{name}", at) for label, (name, at) in own.items() if name in task.states}
+    return {label: place for label, place in keys.items() if label not in variables}
+
+
 class Scored(NamedTuple):
     """Each [M, T, B], and zero for a step that does not count."""
 
@@ -73,12 +122,26 @@ class Reward:
 
     def __init__(self, function: UserFunction, simulator: Simulator) -> None:
         task, device = simulator.task, simulator.device
-        self.function, self._units = function, Units(simulator.scaling, simulator.scaling).to(device)
-        columns = {label: place for place, label in column_labels(task).items()}
-        of_states = {label: place for label, place in columns.items() if place[0] in task.states}
-        columns |= {f"next_{label}": (f"next_{name}", at) for label, (name, at) in of_states.items()}
-        self._columns = {label: place for label, place in columns.items() if label not in task.columns}
-        self._worst = torch.inf
+        self.function, self._columns = function, _column_keys(task)
+        read = {self._columns.get(key, (key,))[0] for key in keys_read(function, task)[0]}
+        self.previous = tuple(name for key, name in _previous_variables(task).items() if key in read)
+        """The variables whose previous value it reads."""
+        scaling = simulator.scaling | {PREVIOUS + name: simulator.scaling[name] for name in self.previous}
+        self._units, self.worst = Units(scaling, scaling).to(device), torch.inf
+
+    def with_previous(self, rows: Rows, simulated: Values | None = None) -> Values:
+        """The windows' values, or those `simulated` from them, with the previous ones that the function reads.
+
+        Where none was logged, the present one stands in, so that nothing seems to have changed.
+        """
+        values = dict(simulated or rows.window.values)
+        for name in self.previous:
+            earlier = slice(rows.past - 1, rows.past - 1 + values[name].shape[1])
+            first, known = rows.values[name][:, earlier], rows.known[name][:, earlier]
+            values[PREVIOUS + name] = torch.where(known, first, values[name])
+            if simulated:
+                values[PREVIOUS + name] = torch.cat([values[PREVIOUS + name][:, :1], values[name][:, :-1]], 1)
+        return values
 
     def __call__(self, values: Values, counts: Tensor) -> Tensor:
         return self.score(values, counts).reward
@@ -86,7 +149,7 @@ class Reward:
     def score(self, values: Values, counts: Tensor) -> Scored:
         reward, terms = self._call(self._data(values), counts)
         finite = reward.isfinite()
-        worst = torch.where(counts & finite, reward.detach(), torch.inf).amin().clamp(max=self._worst)
+        worst = torch.where(counts & finite, reward.detach(), torch.inf).amin().clamp(max=self.worst)
         reward = torch.where(counts, torch.where(finite, reward, worst), 0.0)
         return Scored(reward, counts & ~finite, {name: torch.where(counts, term, 0.0) for name, term in terms.items()})
 
@@ -94,7 +157,7 @@ class Reward:
     def fit(self, values: Values, counts: Tensor) -> None:
         """Tries the function on logged rows, and notes the worst that they earned."""
         self.check(values, counts, "logged")
-        self._worst = float(torch.where(counts, self(values, counts), torch.inf).amin())
+        self.worst = float(torch.where(counts, self(values, counts), torch.inf).amin())
 
     def check(self, values: Values, counts: Tensor, source: str) -> None:
         """Refuses a reward that is not finite on many of these rows, and shows the first such row."""

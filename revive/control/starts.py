@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from revive.control.forecast import ONLY_NOW, Around, SplitInTime
 from revive.control.horizon import ENOUGH_STARTS, has_episodes, typical_length
 from revive.dataset import Rows, Split, Table, assign_folds
 from revive.errors import ReviveError
@@ -23,8 +24,10 @@ def history_rows(simulator: Simulator) -> int:
     return max(simulator.past, 1)
 
 
-def same_for_all(table: Table, allowed: np.ndarray, simulator: Simulator, name: str) -> Split:
-    return Split(table, np.tile(allowed, (simulator.members, 1)), name)
+def same_for_all(
+    table: Table, allowed: np.ndarray, simulator: Simulator, name: str, around: Around = ONLY_NOW
+) -> Split:
+    return SplitInTime(table, np.tile(allowed, (simulator.members, 1)), name, around)
 
 
 class Windows(NamedTuple):
@@ -36,13 +39,17 @@ class Windows(NamedTuple):
     """False if windows outlast their logs, so that there is no logged return to set beside them."""
     independent: float
     """How many starts they are worth, which is fewer where windows overlap."""
+    firsts: tuple[int, ...] = ()
+    """The row of the logs at which each distinct one begins."""
 
 
 class Starts:
     """The logs in two parts. A policy is found and chosen from one, and gets its verdict from the other."""
 
-    def __init__(self, simulator: Simulator, logs: Logs, settings: VerdictSettings, seed: int) -> None:
-        self.table, self.past = logged_table(simulator, logs), history_rows(simulator)
+    def __init__(
+        self, simulator: Simulator, logs: Logs, settings: VerdictSettings, seed: int, around: Around = ONLY_NOW
+    ) -> None:
+        self.table, self.past, self.around = logged_table(simulator, logs), history_rows(simulator), around
         self._held_out = _representative(logs, simulator.task.own, settings.held_out, np.random.default_rng(seed))
         begins, ends = _stretches(logs, self._held_out)
         self.horizon = settings.horizon or typical_length(ends - begins, np.isin(ends, logs.ends[logs.terminal]))
@@ -87,20 +94,21 @@ class Starts:
         return self.search.windows(self.search.evenly_spaced(count, steps, rollout), steps, self.past)
 
     def _deal(self, simulator: Simulator) -> None:
-        self.search = same_for_all(self.table, ~self._held_out, simulator, "training")
-        self.held_out = same_for_all(self.table, self._held_out, simulator, "held-out")
-        self.everywhere = same_for_all(self.table, np.ones_like(self._held_out), simulator, "logged")
+        self.search = same_for_all(self.table, ~self._held_out, simulator, "training", self.around)
+        self.held_out = same_for_all(self.table, self._held_out, simulator, "held-out", self.around)
+        self.everywhere = same_for_all(self.table, np.ones_like(self._held_out), simulator, "logged", self.around)
 
     def _windows(self, split: Split, firsts: np.ndarray, steps: int, rollouts: int, whole: bool) -> Windows:
         count = min(rollouts, len(firsts))
         chosen = firsts[(2 * np.arange(count) + 1) * len(firsts) // (2 * count)]
         repeated = self.table.tensor(np.tile(chosen, rollouts // count)).expand(split.members, -1)
-        return Windows(split.windows(repeated, steps, self.past), count, whole, count)
+        return Windows(split.windows(repeated, steps, self.past), count, whole, count, tuple(chosen.tolist()))
 
 
 def with_hidden(simulator: Simulator, rows: Rows) -> Rows:
     with torch.no_grad():
-        return simulator.fill(rows, simulator.hidden)
+        filled = simulator.fill(rows, simulator.hidden)
+    return replace(rows, values=filled.values, known=filled.known)
 
 
 def logged_table(simulator: Simulator, logs: Logs) -> Table:
@@ -113,9 +121,11 @@ def logged_table(simulator: Simulator, logs: Logs) -> Table:
 
 
 def spaced_rows(simulator: Simulator, table: Table, count: int) -> Rows:
-    """Evenly spaced single rows, with their hidden nodes."""
-    index = table.tensor(np.linspace(0, table.logs.rows - 1, count)).expand(simulator.members, 1, -1)
-    return with_hidden(simulator, table.gather(index, index >= 0))
+    """Evenly spaced single rows, with their hidden nodes and the row before each."""
+    index = table.tensor(np.linspace(0, table.logs.rows - 1, count)).expand(simulator.members, -1)
+    return with_hidden(
+        simulator, same_for_all(table, np.ones(table.logs.rows, bool), simulator, "logged").windows(index, 1, 1)
+    )
 
 
 def _representative(logs: Logs, names: Collection[str], share: float, rng: np.random.Generator) -> np.ndarray:

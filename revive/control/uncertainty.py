@@ -17,6 +17,11 @@ _LEAST_STD = 1e-3  # normalised
 _DISAGREEMENT_WEIGHT, _DISTANCE_WEIGHT = 0.5, 0.02
 
 
+def distance_cost(distance: Tensor) -> Tensor:
+    """In standard deviations of the logged reward."""
+    return _DISTANCE_WEIGHT * (distance.nan_to_num(posinf=0.0) - 1).relu().square()
+
+
 def logged_region(
     simulator: Simulator, logs: Logs, actions: Sequence[str], ignored: Collection[str] = (), most: int = 100_000
 ) -> Support:
@@ -46,8 +51,7 @@ class UncertaintyPenalty:
         """[M, T, B], in standard deviations of the logged reward. `rows` are the windows that were rolled out."""
         simulated = self.simulator.fill(rows.continued(values, running), self.simulator.hidden)
         disagreement = (self.disagreement(simulated) - self._usual).relu()
-        distance = (self._region.distance(values).nan_to_num(posinf=0.0) - 1).relu()
-        return _DISAGREEMENT_WEIGHT * disagreement + _DISTANCE_WEIGHT * distance.square()
+        return _DISAGREEMENT_WEIGHT * disagreement + distance_cost(self._region.distance(values))
 
     def disagreement(self, rows: Rows) -> Tensor:
         """[M, T, B]. How far the next member's prediction for each row is from this one's, over `_usual_move`."""

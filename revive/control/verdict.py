@@ -107,6 +107,10 @@ class Verdict(Section):
     format: int = FORMAT
     horizon: int
     starts: int
+    first_rows: tuple[int, ...] = ()
+    """The row of the logs at which each start lies."""
+    forecast: Literal["none", "perfect", "imperfect"] = "none"
+    """What the new controller was taken to know of the externals ahead."""
     judges: int = 0
     """The members that give the estimates. They are the last ones."""
     temperature: float = 1.0

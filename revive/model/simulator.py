@@ -41,7 +41,10 @@ class State(NamedTuple):
 Pick = Callable[[str, Prediction], Tensor]
 """Chooses a named node's value from its prediction."""
 Act = Callable[[Values, State], Tensor]
-"""Gives an action from the step's values so far and from the state with which the step began."""
+"""Gives an action from the step's values so far and from the state with which the step began.
+
+The step goes on to fill the same dict, so by the next step it holds all that happened in this one.
+"""
 Acting = Mapping[str, Act]
 """The nodes and externals that a controller sets."""
 
@@ -153,6 +156,13 @@ class Simulator(nn.Module):
         part = Simulator(self.task, self.scaling, self.structure, settings, self._experts, Generator())
         part.load_state_dict({name: tensor[:count] for name, tensor in self.state_dict().items()})
         return part.to(self.device).requires_grad_(False)
+
+    def for_task(self, task: Task, scaling: Mapping[str, Scale]) -> "Simulator":
+        """A frozen copy for a task that has more externals, which no node reads."""
+        structure = self.structure.model_copy(update={"observed": tuple(sorted({*self.observed, *task.externals}))})
+        wider = Simulator(task, scaling, structure, self.settings, self._experts, Generator())
+        wider.load_state_dict(self.state_dict())
+        return wider.to(self.device).requires_grad_(False)
 
     def replace_node(self, node: LearnedNode) -> None:
         """For trying a candidate. `structure` still describes the node that it replaces."""

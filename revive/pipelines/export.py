@@ -46,6 +46,11 @@ def export(
     else:
         stored = finished_policy(folder, number)
         policy = stored.load(task, scaling)
+        if policy.setup.settings.plans:
+            raise ReviveError(
+                f"{stored.path} holds a planner, which needs Python: use `revive.load_policy(run)`. For one ONNX file, "
+                "optimise again with `--set optimiser=gradient`, or with `ppo` if an action is a choice."
+            )
         if type(policy) not in EXPORTED:
             raise ReviveError(
                 f"{stored.path} holds parameters for your own controller, so there is no network to export. "

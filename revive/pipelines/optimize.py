@@ -13,19 +13,25 @@ from rich.console import Console
 from rich.text import Text
 
 from revive.cluster.packed_job import PolicyLearnerFactory, reward_files
-from revive.control.actions import Actions, Columns, choose_actions
+from revive.control.actions import Actions, Columns, also_reading, choose_actions
+from revive.control.extras import Extras, extras_read, with_extras
+from revive.control.forecast import Forecast
 from revive.control.horizon import typical_length
 from revive.control.judging.choice import choose
 from revive.control.judging.judges import Judges
 from revive.control.judging.ruling import Comparison, judge
 from revive.control.judging.views import plot_verdict, verdict_table
-from revive.control.learner import PolicyJob, PolicyLearner, choose_optimiser
+from revive.control.learner import PolicyJob, PolicyLearner, around_for, choose_optimiser
 from revive.control.model_env import ModelEnv
 from revive.control.policy.parameters import tuned_actions
 from revive.control.policy.user_controller import ControllerSource, UserController
-from revive.control.reward import Reward, RewardSource, read_reward
+from revive.control.resolved import Resolved
+from revive.control.reward import Reward, RewardSource, known_keys, read_reward
 from revive.control.starts import logged_table, spaced_rows
-from revive.errors import ReviveError
+from revive.control.survey import surveyed
+from revive.dataset import fit_scaling, scaling_to_json
+from revive.errors import ReviveError, suggest
+from revive.logs.clock import to_steps
 from revive.logs.logs import Logs
 from revive.logs.reading import read_as_in_training
 from revive.logs.sources import Data, File
@@ -33,7 +39,7 @@ from revive.model import Simulator
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.episodes import Episodes
 from revive.serve.gym_env import SimulatorEnv, SimulatorVectorEnv
-from revive.serve.policy import DEPLOYED, DeployedPolicy, TunedController
+from revive.serve.policy import DEPLOYED, Deployed
 from revive.store import (
     LogFile,
     PolicyFolder,
@@ -48,7 +54,7 @@ from revive.store import (
     write_files,
     write_weights,
 )
-from revive.task import Config, ControlSettings, Task, read_settings
+from revive.task import Config, ControlSettings, UserFunction, read_settings, with_externals
 from revive.training import Seeds, choose_device
 
 
@@ -60,6 +66,7 @@ def optimize(
     seed: int = 0,
     *,
     nodes: str | Sequence[str] = (),
+    forecast: int | str | None = None,
     overrides: Sequence[str] | Mapping[str, Any] = (),
     controller: ControllerSource | None = None,
     device: str = "auto",
@@ -71,26 +78,30 @@ def optimize(
     """Searches the run's simulator for a better controller, and returns the folder of the policy and its verdict.
 
     `reward` is a Python file or a function. Starts and externals come from `data`, by default from the run's sample.
-    `nodes` are the actions to optimise. With a `controller`, a file or a function, nothing is searched: it gets the
-    same verdict as a policy would. With `resume`, the run's latest search goes on from its checkpoint. `workers` and
-    `address` are as in `train`.
+    `nodes` are the actions to optimise, and `forecast` is how far ahead externals are known, in steps or as a duration.
+    With a `controller`, a file or a function, nothing is searched: it gets the same verdict as a policy would. With
+    `resume`, the run's latest search goes on from its checkpoint. `workers` and `address` are as in `train`.
     """
     if controller is not None and (resume or workers is not None or address is not None):
         raise ReviveError("Judging your controller searches nothing. Leave out --resume, --workers and --address.")
     folder, console, cluster = RunFolder(run), Console(quiet=quiet), ray_workers(workers, address, device)
     chosen_device = choose_device("cpu" if cluster else device)
     resumed = next(reversed(stored_policies(folder)), None) if resume and controller is None else None
-    settings = read_settings(resumed.read_record().settings if resumed else ControlSettings(), config, overrides)
+    base, period = resumed.read_record().settings if resumed else ControlSettings(), read_scaling(folder)[0].period
+    settings = _settings(base, config, overrides, forecast, period)
     with LogFile() as log_file, Seeds(seed, chosen_device).borrowing_globals():
-        simulator = folder.load(chosen_device)
-        actions, tunes = _plan(simulator.task, as_names(nodes), settings, judging=controller is not None)
-        job = PolicyJob(actions, tunes, logs_for(folder, simulator, data), settings, seed)
-        env = job.env(simulator, read_reward(reward), judging=controller is not None)
+        function = read_reward(reward)
+        simulator, logs, extras = _with_logs(folder, folder.load(chosen_device), function, data)
+        actions, tunes = _plan(simulator, as_names(nodes), settings, extras, judging=controller is not None)
+        resolved = Resolved(extras=dict(extras), reward_file=None if callable(reward) else Path(reward).name)
+        job = PolicyJob(actions, tunes, logs, settings, seed, resolved=resolved)
+        env = job.env(simulator, function, judging=controller is not None)
         if controller is None:
             return search_policy(folder, job, env, reward, resumed, console, log_file, cluster)
         if settings.action_steps > 1:
             raise ReviveError("Your controller is judged as it is. Leave out action_steps.")
-        comparison = judge(Judges(env, read_sample(folder.sample)[0]), UserController(controller, simulator, actions))
+        own = UserController(controller, simulator, actions, env.starts.around.forecast)
+        comparison = judge(Judges(env, read_sample(folder.sample)[0]), own)
         with disk_errors_explained(folder):
             path = next_folder(folder.path / "verdicts")
             write_verdict(env, comparison, path, console)
@@ -98,10 +109,15 @@ def optimize(
     return path
 
 
-def load_policy(run: File, number: int | None = None) -> DeployedPolicy | TunedController:
-    """The run's latest finished policy, or the one in `policies/<number>`. It runs on the CPU."""
+def load_policy(run: File, number: int | None = None, *, reward: RewardSource | None = None) -> Deployed:
+    """The run's latest finished policy, or the one in `policies/<number>`. It runs on the CPU.
+
+    A planner whose `reward` was passed as a function needs it again.
+    """
     folder = RunFolder(run)
-    controller = finished_policy(folder, number).load(*read_scaling(folder))
+    controller = finished_policy(folder, number).load(*read_scaling(folder), reward)
+    if reward is not None and not controller.setup.settings.plans:
+        raise ReviveError("Only a planner takes a `reward`. This policy has learned its own, so leave it out.")
     return DEPLOYED[type(controller)](controller)
 
 
@@ -111,27 +127,33 @@ def make_env(
     data: Data | None = None,
     *,
     nodes: str | Sequence[str] = (),
+    forecast: int | str | None = None,
+    config: Config = None,
     horizon: int | None = None,
     num_envs: int | None = None,
     device: str = "cpu",
 ) -> SimulatorEnv | SimulatorVectorEnv:
     """The run's simulator as a `gymnasium.Env` in plant units, or with `num_envs` as one batched `VectorEnv`.
 
-    `reward`, `data` and `nodes` are as in `optimize`. An episode is cut off after `horizon` steps, by default the
-    length of a typical trajectory.
+    `reward`, `data`, `nodes` and `forecast` are as in `optimize`, and `config` may hold the forecast's settings. An
+    episode is cut off after `horizon` steps, by default the length of a typical trajectory.
     """
     for name, count in {"horizon": horizon, "num_envs": num_envs}.items():
         if count is not None and (not isinstance(count, Integral) or count < 1):
             raise ReviveError(f"`{name}` must be a whole number, at least 1, but is {count!r}.")
     folder = RunFolder(run)
-    simulator = folder.load(choose_device(device))
-    table = logged_table(simulator, logs_for(folder, simulator, data))
-    actions = choose_actions(simulator.task, as_names(nodes))
-    scorer = Reward(read_reward(reward), simulator)
+    simulator, function = folder.load(choose_device(device)), read_reward(reward)
+    settings = _settings(ControlSettings(), config, (), forecast, simulator.task.period)
+    if settings != ControlSettings(forecast=settings.forecast):
+        raise ReviveError("An environment takes only the settings under `forecast`. Leave the others out of `config`.")
+    simulator, logs, extras = _with_logs(folder, simulator, function, data)
+    table, scorer = logged_table(simulator, logs), Reward(function, simulator)
+    actions = _plan(simulator, as_names(nodes), settings, extras, judging=True)[0]
     logged = spaced_rows(simulator, table, 256)
-    scorer.fit(logged.values, logged.complete(logged.values))
+    scorer.fit(scorer.with_previous(logged), logged.window.complete(logged.values))
     horizon = horizon or typical_length(table.logs.ends - table.logs.begins, table.logs.terminal)
-    episodes = Episodes(simulator, table, scorer, actions, int(num_envs or 1), int(horizon))
+    around = around_for(simulator, actions, settings, Resolved())
+    episodes = Episodes(simulator, table, scorer, actions, int(num_envs or 1), int(horizon), around)
     return SimulatorEnv(episodes) if num_envs is None else SimulatorVectorEnv(episodes)
 
 
@@ -145,10 +167,55 @@ def as_names(nodes: str | Sequence[str]) -> list[str]:
     return [nodes] if isinstance(nodes, str) else list(nodes)
 
 
-def _plan(task: Task, nodes: list[str], settings: ControlSettings, judging: bool) -> tuple[Actions, bool]:
+def _settings(
+    base: ControlSettings,
+    config: Config,
+    overrides: Sequence[str] | Mapping[str, Any],
+    forecast: int | str | None,
+    period: float | None,
+) -> ControlSettings:
+    if forecast is not None:
+        steps = to_steps(forecast, period, "--forecast")
+        if isinstance(overrides, Mapping):
+            overrides = {**overrides, "forecast.steps": steps}
+        else:
+            overrides = [*as_names(overrides), f"forecast.steps={steps}"]
+    return read_settings(base, config, overrides, period)
+
+
+def _with_logs(
+    folder: RunFolder, simulator: Simulator, reward: UserFunction, data: Data | None
+) -> tuple[Simulator, Logs, Extras]:
+    """The simulator with any externals that only the reward reads, the logs, and those externals' scaling."""
+    if not (names := extras_read(reward, simulator.task)):
+        return simulator, logs_for(folder, simulator, data), {}
+    lacks = (
+        f"{reward.where} reads {names[0]!r}, which is not in the graph. {suggest(names[0], known_keys(simulator.task))}"
+    )
+    if data is None:
+        raise ReviveError(
+            f"{lacks} If it is a further column of the logs, such as a price, give those with --data.\n"
+            f"The graph gives the keys {', '.join(simulator.task.columns)}, and its columns' short names."
+        )
+    task = with_externals(simulator.task, names)
+    try:
+        logs = read_as_in_training(task, data, simulator.settings)
+    except ReviveError as error:
+        raise ReviveError(f"{lacks} So it was looked for in the data. {error}") from error
+    extras = {name: scale for name, scale in scaling_to_json(fit_scaling(task, logs)).items() if name in names}
+    return with_extras(simulator, extras), logs, extras
+
+
+def _plan(
+    simulator: Simulator, nodes: list[str], settings: ControlSettings, extras: Extras, judging: bool
+) -> tuple[Actions, bool]:
     """The actions, and whether it is their controller's parameters that are searched."""
-    if judging or not (settings.optimiser == "tuning" or (settings.optimiser == "auto" and task.tunable and not nodes)):
-        return choose_actions(task, nodes, settings.inputs), False
+    task = simulator.task
+    by_itself = settings.optimiser == "auto" and task.tunable and not (nodes or settings.plans)
+    if judging or not (settings.optimiser == "tuning" or by_itself):
+        actions = choose_actions(task, nodes, settings.inputs)
+        forecast = Forecast(task, simulator.scaling, actions, settings.forecast)
+        return also_reading(actions, (*forecast.variables, *(() if settings.inputs else extras))), False
     if not task.tunable:
         raise ReviveError("optimiser is tuning, but the task file lists nothing under `tunable`.")
     if nodes or settings.inputs or settings.action_steps > 1:
@@ -169,9 +236,13 @@ def search_policy(
     """Starts a new policy, or continues `resumed`. Nothing is written until the reward has been tried."""
     earlier = resumed.read_record() if resumed else None
     optimiser, reason = (earlier.optimiser, "as before") if earlier else choose_optimiser(job, env)
-    judges = Judges(env, read_sample(run.sample)[0], searched=True)
+    job = replace(job, resolved=surveyed(env, optimiser, job.resolved))
+    if job.resolved.time_constants:  # its windows need a longer history
+        env = job.env(env.simulator, env.reward.function)
+    training = read_sample(run.sample)[0]
+    judges = Judges(env, training, searched=True)
     job = replace(job, kept=earlier.kept if earlier else _kept(job, judges))
-    learner, files = PolicyLearner(job, env, optimiser), reward_files(reward)
+    learner, files = PolicyLearner(job, env, optimiser, training=training), reward_files(reward)
     learner.dry_run()
     fingerprints = {
         "simulator": hashlib.sha256(run.weights.read_bytes()).hexdigest(),
@@ -185,6 +256,7 @@ def search_policy(
         seed=job.seed,
         fingerprints=fingerprints,
         kept=job.kept,
+        resolved=job.resolved,
     )
     if resumed and earlier:
         if change := earlier.first_change(record):

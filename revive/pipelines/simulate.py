@@ -8,7 +8,11 @@ import torch
 
 from revive.control.actions import choose_actions
 from revive.control.controller import Controller
+from revive.control.extras import with_extras
+from revive.control.forecast import ONLY_NOW, Around
+from revive.control.learner import around_for
 from revive.control.policy.user_controller import ControllerSource, UserController
+from revive.control.resolved import Resolved
 from revive.control.starts import logged_table
 from revive.control.what_if.changes import Place, read_holds, read_schedule
 from revive.control.what_if.replay import WhatIf, what_if
@@ -20,7 +24,8 @@ from revive.logs.clock import row_text, steps_text, to_row, to_steps
 from revive.logs.sources import Data, File
 from revive.model import Simulator, check_temperature
 from revive.pipelines.optimize import as_names, logs_for
-from revive.store import RunFolder, finished_policy, read_sample, replace_file
+from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample, replace_file
+from revive.task import ControlSettings, read_settings
 from revive.training import Seeds
 
 _DEFAULT_STEPS, _MOST_STEPS = 500, 50_000
@@ -37,13 +42,14 @@ def simulate(
     schedule: File | None = None,
     controller: ControllerSource | None = None,
     nodes: str | Sequence[str] = (),
+    forecast: int | str | None = None,
     policy: int | bool = False,
     seed: int = 0,
     temperature: float = 1.0,
 ) -> list[str]:
     """Replays a stretch of the logs into `what_if.csv` and `what_if.png` in `out`, and returns remarks on it.
 
-    A `controller` sets the `nodes`. `policy` is true for the run's latest, or a policy's number.
+    A `controller` sets the `nodes`, and sees a `forecast`. `policy` is true for the run's latest, or a policy's number.
     `temperature` multiplies the plant's noise.
     """
     if (controller is not None and policy is not False) or (nodes and controller is None):
@@ -51,14 +57,18 @@ def simulate(
     folder, out, temperature = RunFolder(run), Path(out).expanduser(), check_temperature(temperature)
     with Seeds(seed, torch.device("cpu")).borrowing_globals():
         simulator = folder.load()
+        stored = None if policy is False else finished_policy(folder, None if policy is True else policy)
+        simulator = with_extras(simulator, stored.read_record().resolved.extras) if stored else simulator
         table = logged_table(simulator, logs_for(folder, simulator, data))
         first, count = _stretch(table, start, steps)
         changes = _changes(simulator, hold, schedule, count)
-        chosen, controlled = _controller(folder, simulator, controller, as_names(nodes), policy)
+        chosen, controlled, around = _controller(simulator, controller, as_names(nodes), forecast, stored)
         if clash := sorted({name for name, _ in changes}.intersection(controlled)):
             raise ReviveError(f"The controller sets {clash[0]!r}, so it cannot also be held or scheduled.")
         learned_from = read_sample(folder.sample)[0]
-        result = what_if(simulator, table, learned_from, first, count, changes, chosen, controlled, seed, temperature)
+        result = what_if(
+            simulator, table, learned_from, first, count, changes, chosen, controlled, seed, temperature, around
+        )
     title = f"{steps_text(count, table.logs.period)} from {row_text(first, table.logs)}"
     title += f", with {temperature:g} times the noise" if temperature != 1 else ""
     with writing(out):
@@ -95,16 +105,25 @@ def _changes(
 
 
 def _controller(
-    folder: RunFolder, simulator: Simulator, controller: ControllerSource | None, nodes: list[str], policy: int | bool
-) -> tuple[Controller | None, tuple[str, ...]]:
-    """What acts, and the actions that are left to it."""
+    simulator: Simulator,
+    controller: ControllerSource | None,
+    nodes: list[str],
+    forecast: int | str | None,
+    stored: PolicyFolder | None,
+) -> tuple[Controller | None, tuple[str, ...], Around]:
+    """What acts, the actions that are left to it, and what it sees besides the present."""
+    if forecast is not None and controller is None:
+        raise ReviveError("--forecast is for --controller. A policy gets the forecast that it was made for.")
     if controller is not None:
         actions = choose_actions(simulator.task, nodes)
-        return UserController(controller, simulator, actions), tuple(actions)
-    if policy is False:
-        return None, ()
-    stored = finished_policy(folder, None if policy is True else policy)
-    return stored.load(simulator.task, simulator.scaling), tuple(stored.read_record().actions)
+        steps = to_steps(forecast or 0, simulator.task.period, "--forecast")
+        around = around_for(simulator, actions, read_settings(ControlSettings(), {"forecast.steps": steps}), Resolved())
+        return UserController(controller, simulator, actions, around.forecast), tuple(actions), around
+    if stored is None:
+        return None, (), ONLY_NOW
+    record = stored.read_record()
+    around = around_for(simulator, record.actions, record.settings, record.resolved)
+    return stored.load(simulator.task, simulator.scaling), tuple(record.actions), around
 
 
 def _remarks(result: WhatIf) -> list[str]:

@@ -28,6 +28,11 @@ class _Spaces:
         self.sizes = [slot.column.num or len(slot.column.values) for slot in self.choices]
         self.low, self.high = np.array([(slot.low, slot.high) for slot in self.numbers]).reshape(-1, 2).T
         self.observation_names = tuple(column.name for name in episodes.observed for column in scaling[name].columns)
+        if forecast := episodes.forecast:
+            leads = [(name, lead) for name in forecast.variables for lead in range(1, forecast.steps + 1)]
+            self.observation_names += tuple(
+                f"{each.name}+{lead}" for name, lead in leads for each in scaling[name].columns
+            )
         self.action_names = tuple(slot.column.name for slot in (*self.numbers, *self.choices))
         self.observation = spaces.Box(-np.inf, np.inf, (len(self.observation_names),), np.float32)
 

@@ -18,7 +18,8 @@ from revive.control.policy.network import Policy
 from revive.dataset import Rows, Scale, Table
 from revive.errors import ReviveError
 from revive.model import FunctionNode, LearnedNode, Simulator, pick_agreed
-from revive.serve.policy import Arrays, PolicyStep
+from revive.serve.inputs import Arrays
+from revive.serve.policy import PolicyStep
 from revive.serve.simulator_step import SimulatorStep
 
 FORMAT = 1
@@ -32,8 +33,12 @@ def policy_model(policy: Policy, table: Table) -> tuple[bytes, float]:
     step = PolicyStep(policy)
     logged = _logged(table, policy.scaling, step.inputs)
     inputs = {name: np.concatenate([cells, _extreme(cells, policy.scaling[name])], 1) for name, cells in logged.items()}
+    leads = np.arange(1, policy.setup.settings.forecast.steps + 1)
+    for key, name in step.forecasts.items():
+        inputs[key] = inputs[name][(np.arange(_CHECKED_STEPS)[:, None] + leads) % _CHECKED_STEPS].swapaxes(1, 2).copy()
+    scaling = {**policy.scaling, **{key: policy.scaling[name] for key, name in step.forecasts.items()}}
     try:
-        model = _exported(step, tuple(policy.actions), inputs, policy.scaling, "policy")
+        model = _exported(step, tuple(policy.actions), inputs, scaling, "policy")
     except torch.onnx.OnnxExporterError as error:
         raise ReviveError(f"The policy's network cannot be exported: {_cause(error)}") from error
     memory, expected = None, []
@@ -101,13 +106,15 @@ def _exported(
     examples += [torch.zeros(len(examples[0]), step.memory_width) for _ in remembers]
     output_names = [*outputs, *(f"next_{name}" for name in remembers)]
     model = _traced(_Flat(step), examples, 0, [*inputs, *remembers], output_names)
-    described = {
+    described: dict[str, Any] = {
         "revive_format": FORMAT,
         "revive_content": what,
         "inputs": {name: _columns(scaling[name]) for name in inputs},
         "outputs": {name: _columns(scaling[name]) for name in outputs},
         "memory": {"input": memory, "output": f"next_{memory}", "width": step.memory_width} if remembers else None,
     }
+    if forecasts := [name for name, cells in inputs.items() if cells[0].ndim == 3]:
+        described["forecast"] = {"inputs": forecasts, "steps": inputs[forecasts[0]].shape[2]}
     onnx.helper.set_model_props(model, {key: json.dumps(value) for key, value in described.items()})
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of the machine that exported

@@ -6,25 +6,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from revive.control.actions import outside_inputs
-from revive.control.policy.network import Actor, Policy, Previous
+from revive.control.forecast import PREFIX
+from revive.control.planning.planner import Planner
+from revive.control.policy.network import Actor, Policy
 from revive.control.policy.parameters import Parameters, tuned_actions
 from revive.control.units import Units
-from revive.dataset import Scale
-from revive.errors import ReviveError
+from revive.dataset import Values
+from revive.serve.inputs import Arrays, Given, answer, check_batch, read_applied, read_forecast, read_inputs
+from revive.serve.planner import DeployedPlanner
 from revive.task import STEP, experts_only
-
-Arrays = dict[str, np.ndarray]
 
 
 class PolicyStep(nn.Module):
     """One step on [B, W] tensors. Python and ONNX both run this.
 
     The memory, [B, S], starts as zeros. It holds a 1 once there is a previous action, the steps for which that has
-    been held, the previous actions in plant units, and any recurrent state. A policy that needs none has S = 0.
+    been held, the previous actions in plant units, any recurrent state, any timers, and any moving averages. Those
+    two have not yet counted the previous actions, so a caller may overwrite these. A policy that needs none has S = 0.
     """
 
     def __init__(self, policy: Policy) -> None:
@@ -33,36 +34,51 @@ class PolicyStep(nn.Module):
         self.units = Units(policy.scaling, self.inputs)
         states = [actor.backbone.blank_state(1) for actor in policy.actors]
         recurrent = [0 if state is None else state.shape[-1] for state in states]
-        self.sizes = [1, 1, *(actor.columns for actor in policy.actors), *recurrent]
-        needed = policy.action_steps > 1 or any(recurrent) or any(each.limiter.limits_change for each in policy.actors)
+        timers = [actor.limiter.switching.width if actor.limiter.switching else 0 for actor in policy.actors]
+        traces = [actor.lookout.trace_width if actor.lookout else 0 for actor in policy.actors]
+        self.sizes = [1, 1, *(actor.columns for actor in policy.actors), *recurrent, *timers, *traces]
+        needed = policy.action_steps > 1 or any((*recurrent, *traces, *(each.sees_previous for each in policy.actors)))
         self.memory_width = sum(self.sizes) if needed else 0
+        self.forecast = policy.actors[0].lookout.forecast if policy.actors[0].lookout else None
+        self.forecasts = {PREFIX + name: name for name in (self.forecast.variables if self.forecast else ())}
+        """The inputs that follow `inputs`, each [B, H, W], and their variables."""
 
     def forward(self, inputs: Sequence[Tensor], memory: Tensor | None = None) -> tuple[list[Tensor], Tensor]:
         """Each action and the next memory, in float64."""
         values = {
-            name: self.units.of[name].encode(raw.double()).float()[None, None]
-            for name, raw in zip(self.inputs, inputs, strict=True)
+            name: self.units.of[self.forecasts.get(name, name)].encode(raw.double()).float()[None, None]
+            for name, raw in zip((*self.inputs, *self.forecasts), inputs, strict=True)
         }
+        ahead = {name: values.pop(key) for key, name in self.forecasts.items()}
+        ahead = self.forecast.only_known(values, ahead) if self.forecast else {}
         memory = inputs[0].new_zeros(inputs[0].shape[0], sum(self.sizes)) if memory is None else memory
         edges = np.cumsum([0, *self.sizes]).tolist()
         known, held, *kept = (memory.double()[None, None, :, begin:end] for begin, end in pairwise(edges))
-        actors, actions, states = self.policy.actors, [], []
-        for actor, previous, state in zip(actors, kept[: len(actors)], kept[len(actors) :], strict=True):
-            action, state = self._act(actor, values, Previous(previous, known > 0.5), state, deciding=held < 0.5)
-            values[actor.name] = actor.limiter.units.encode(action).float()
-            actions.append(action)
-            states += [state] if actor.backbone.recurrent else []
+        count = len(self.policy.actors)
+        for place, actor in enumerate(self.policy.actors):
+            kept[place::count] = self._act(actor, values, ahead, known > 0.5, held < 0.5, *kept[place::count])
+            values[actor.name] = actor.encoded(kept[place])
         held = torch.where(held + 1.5 > self.policy.action_steps, 0.0, held + 1)
-        memory = torch.cat([torch.ones_like(known), held, *actions, *states], -1)
-        return [action[0, 0] for action in actions], memory[0, 0]
+        parts = [part for part, size in zip(kept, self.sizes[2:], strict=True) if size]
+        return [action[0, 0] for action in kept[:count]], torch.cat([torch.ones_like(known), held, *parts], -1)[0, 0]
 
     def _act(
-        self, actor: Actor, values: dict[str, Tensor], previous: Previous, state: Tensor, deciding: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        observation = actor.observe(actor.joined(values), previous)
-        distribution, after = actor(observation, state[0].float() if actor.backbone.recurrent else None)
-        action = torch.where(deciding, actor.allowed(distribution.mode, previous), previous.action)
-        return action, state if after is None else torch.where(deciding, after[None].double(), state)
+        self, actor: Actor, values: Values, ahead: Values, known: Tensor, deciding: Tensor, *kept: Tensor
+    ) -> list[Tensor]:
+        """The actor's parts of the next memory, of which its action is the first."""
+        before, state, timers, traces = kept
+        previous, cells, lookout = actor.limiter.after(timers, before, known), actor.joined(values), actor.lookout
+        if lookout:
+            cells = torch.cat([cells, lookout.ahead(ahead)], -1)
+        if lookout and lookout.trace_width:
+            traces = lookout.traced(traces.float(), values, actor.encoded(before), known)
+            cells, traces = torch.cat([cells, traces], -1), traces.double()
+        distribution, after = actor(
+            actor.observe(cells, previous), state[0].float() if actor.backbone.recurrent else None
+        )
+        action = actor.limiter.allowed(torch.where(deciding, actor.wanted(distribution.mode), before), previous)
+        state = state if after is None else torch.where(deciding, after[None].double(), state)
+        return [action, state, timers if previous.timers is None else previous.timers, traces]
 
 
 class DeployedPolicy:
@@ -71,21 +87,20 @@ class DeployedPolicy:
     def __init__(self, policy: Policy) -> None:
         self._step = PolicyStep(policy)
         self.inputs, self.actions = self._step.inputs, tuple(policy.actions)
+        self.forecasts, self.forecast_steps = tuple(self._step.forecasts.values()), policy.setup.settings.forecast.steps
         self.reset()
 
-    def reset(self, previous: Mapping[str, ArrayLike] | None = None) -> None:
+    def reset(self, previous: Given | None = None) -> None:
         """Begins an episode. With the plant's `previous` actions, limits on change hold from the first step on."""
         self._memory: Tensor | None = None
         self._steps = 0
         if previous is not None and self._step.memory_width:
-            arrays = read_inputs(previous, self.actions, self._step.policy.scaling)[0]
-            actions = np.concatenate(list(arrays.values()), 1)
-            self._memory = torch.zeros(len(actions), self._step.memory_width, dtype=torch.float64)
-            self._memory[:, 0], self._memory[:, 2 : 2 + actions.shape[1]] = 1, torch.from_numpy(actions)
+            self._remember(read_inputs(previous, self.actions, self._step.policy.scaling)[0])
 
-    def infer(self, values: Mapping[str, ArrayLike]) -> np.ndarray | Arrays:
+    def infer(self, values: Given, forecast: Given | None = None, applied: Given | None = None) -> np.ndarray | Arrays:
         """The action for inputs of [W] or [B, W], in plant units. Several actions come as a dict.
 
+        `forecast` holds the rows after this one, [B, H, W], and `applied` the actions that the plant last got.
         `step_node_` may be left out. It then counts the calls since `reset`.
         """
         counted = STEP in self.inputs and len(self.inputs) > 1 and isinstance(values, Mapping) and STEP not in values
@@ -93,15 +108,23 @@ class DeployedPolicy:
         arrays, single = read_inputs(values, given, self._step.policy.scaling)
         batch = len(arrays[given[0]])
         arrays = {name: arrays.get(name, np.full((batch, 1), float(self._steps))) for name in self.inputs}
-        if self._memory is not None and len(self._memory) != batch:
-            raise ReviveError(
-                f"The policy remembers {len(self._memory)} trajectories, but got {batch}. Call reset() first."
-            )
+        inputs = [*arrays.values(), *read_forecast(forecast, self._step.forecast, arrays, single).values()]
+        if self._memory is not None:
+            check_batch(len(self._memory), batch)
+        if applied is not None:
+            self._remember(read_applied(applied, self.actions, self._step.policy.scaling, batch))
         with torch.no_grad():
-            actions, memory = self._step([torch.from_numpy(array) for array in arrays.values()], self._memory)
+            actions, memory = self._step([torch.from_numpy(array) for array in inputs], self._memory)
         self._memory = memory if self._step.memory_width else None
         self._steps += 1
-        return _answer(dict(zip(self.actions, (action.numpy() for action in actions), strict=True)), single)
+        return answer(dict(zip(self.actions, (action.numpy() for action in actions), strict=True)), single)
+
+    def _remember(self, previous: Arrays) -> None:
+        if self._step.memory_width:
+            actions = np.concatenate(list(previous.values()), 1)
+            if self._memory is None:
+                self._memory = torch.zeros(len(actions), self._step.memory_width, dtype=torch.float64)
+            self._memory[:, 0], self._memory[:, 2 : 2 + actions.shape[1]] = 1, torch.from_numpy(actions)
 
 
 class TunedController:
@@ -117,50 +140,22 @@ class TunedController:
     def reset(self) -> None:
         """There is nothing to forget."""
 
-    def infer(self, values: Mapping[str, ArrayLike]) -> np.ndarray | Arrays:
+    def infer(self, values: Given, forecast: Given | None = None, applied: Given | None = None) -> np.ndarray | Arrays:
+        """It has no use for `forecast` and `applied`."""
         arrays, single = read_inputs(values, self.inputs, self._scaling)
         batch = max(map(len, arrays.values()), default=1)
         arrays |= {name: np.tile(cells, (batch, 1)) for name, cells in self.parameters.items()}
         for name, inputs in self._reads.items():
             expert, data = self._experts[name], {each: arrays[each].astype(np.float32) for each in inputs}
-            answer = expert({k: torch.from_numpy(cells) for k, cells in data.items()} if expert.wants_torch else data)
-            arrays[name] = np.asarray(answer).astype(np.float64).reshape(batch, -1)
-        return _answer({name: arrays[name] for name in self.actions}, single)
+            result = expert({k: torch.from_numpy(cells) for k, cells in data.items()} if expert.wants_torch else data)
+            arrays[name] = np.asarray(result).astype(np.float64).reshape(batch, -1)
+        return answer({name: arrays[name] for name in self.actions}, single)
 
 
-DEPLOYED: dict[type, Callable[[Any], DeployedPolicy | TunedController]] = {
+Deployed = DeployedPolicy | DeployedPlanner | TunedController
+DEPLOYED: dict[type, Callable[[Any], Deployed]] = {
+    Planner: DeployedPlanner,
     Policy: DeployedPolicy,
     Parameters: TunedController,
 }
 """How each kind of learned controller meets the plant."""
-
-
-def read_inputs(
-    values: Mapping[str, ArrayLike], names: Sequence[str], scaling: Mapping[str, Scale]
-) -> tuple[Arrays, bool]:
-    """The named arrays as [B, W], and whether they came as [W]. Any others are ignored."""
-    if not isinstance(values, Mapping):
-        raise ReviveError(f"Give a dict from a variable's name to its array, with the keys: {', '.join(names)}.")
-    arrays = {}
-    for name in names:
-        if name not in values:
-            raise ReviveError(f"{name!r} is missing. Give: {', '.join(names)}.")
-        try:
-            array = arrays[name] = np.array(values[name], np.float64, ndmin=1)
-        except (TypeError, ValueError) as error:
-            raise ReviveError(f"{name!r} must be an array of numbers: {error}") from None
-        width = len(scaling[name].columns)
-        if array.ndim > 2 or array.shape[-1] != width or not array.size:
-            raise ReviveError(f"{name!r} must be [W] or [B, W] with W = {width}, but is {list(array.shape)}.")
-        if not np.isfinite(array).all():
-            raise ReviveError(f"{name!r} is not finite at {np.argwhere(~np.isfinite(array))[0].tolist()}.")
-        scaling[name].encode(array)  # refuses a category's unlisted value
-    if len({array.shape[:-1] for array in arrays.values()}) > 1:
-        shapes = ", ".join(f"{name} is {list(array.shape)}" for name, array in arrays.items())
-        raise ReviveError(f"The arrays disagree on the number of rows: {shapes}.")
-    return {name: np.atleast_2d(array) for name, array in arrays.items()}, all(a.ndim == 1 for a in arrays.values())
-
-
-def _answer(actions: Arrays, single: bool) -> np.ndarray | Arrays:
-    actions = {name: action[0] if single else action for name, action in actions.items()}
-    return next(iter(actions.values())) if len(actions) == 1 else actions

@@ -1,5 +1,6 @@
 """Where a run keeps its policies: `policies/1`, `policies/2` and so on. None is ever overwritten."""
 
+from functools import partial
 from itertools import count
 from numbers import Integral
 from pathlib import Path
@@ -9,8 +10,11 @@ import torch
 from pydantic import field_validator
 
 from revive.control.actions import Actions, Columns
-from revive.control.controller import ControllerSetup, LearnedController
+from revive.control.controller import ControllerSetup, LearnedController, Plant
+from revive.control.extras import extended, with_extras
 from revive.control.learner import OPTIMISERS
+from revive.control.resolved import Resolved
+from revive.control.reward import RewardSource, read_reward
 from revive.control.verdict import Verdict
 from revive.dataset import Scale, scaling_from_json
 from revive.errors import ReviveError
@@ -18,6 +22,7 @@ from revive.store.files import FORMAT, damaged, read_record, write_record
 from revive.store.format_1 import upgrade_settings
 from revive.store.run_folder import RunFolder
 from revive.store.run_record import RunRecord, first_changed_setting, with_former_settings
+from revive.store.sample import read_sample
 from revive.store.weights import load_weights
 from revive.task import ControlSettings, OptimiserName, Section, Task, flatten
 
@@ -44,6 +49,7 @@ class PolicyRecord(Section):
     """Of the simulator, the data and the reward."""
     kept: Columns = ()
     """The columns that stay with the logged controller."""
+    resolved: Resolved = Resolved()
     finished: bool = False
 
     @field_validator("settings", mode="before")
@@ -77,14 +83,29 @@ class PolicyFolder:
         except (OSError, ValueError) as error:
             raise damaged(path, type(error).__name__) from None
 
-    def load(self, task: Task, scaling: dict[str, Scale]) -> LearnedController:
+    def load(self, task: Task, scaling: dict[str, Scale], reward: RewardSource | None = None) -> LearnedController:
+        """A planner plans for the `reward`, by default for its own copy."""
         record = self.read_record()
+        task, scaling = extended(task, scaling, record.resolved.extras)
         if unknown := {*record.actions, *(name for each in record.actions.values() for name in each)} - scaling.keys():
             raise damaged(self.record, f"the run has no variable {min(unknown)!r}")
         kind = OPTIMISERS[record.optimiser][0]
-        model = kind(ControllerSetup(task, scaling, record.actions, record.settings, record.kept), torch.Generator())
+        plant = partial(self._plant, record.resolved, reward)
+        setup = ControllerSetup(task, scaling, record.actions, record.settings, record.kept, record.resolved, plant)
+        model = kind(setup, torch.Generator())
         load_weights(self.weights, model)
         return model.requires_grad_(False)
+
+    def _plant(self, resolved: Resolved, reward: RewardSource | None) -> Plant:
+        if reward is None:
+            if resolved.reward_file is None:
+                raise ReviveError(
+                    f"{self.path} holds a planner, whose reward was a function and could not be stored. Pass it again, "
+                    "as in `load_policy(run, reward=function)`, or optimise with a reward file."
+                )
+            reward = self.path / "code" / resolved.reward_file
+        run = RunFolder(self.path.parent.parent)
+        return Plant(with_extras(run.load(), resolved.extras), read_reward(reward), read_sample(run.sample)[0])
 
 
 def stored_policies(run: RunFolder) -> list[PolicyFolder]:

@@ -6,6 +6,7 @@ from revive.task.durations import duration_steps, format_duration, parse_duratio
 from revive.task.graph import STEP, TRAJECTORY, Effect, Memory, Node, Stack, Task, ancestors
 from revive.task.layout import EPOCHS, Dialect, Layout, Marker, parse_dialect
 from revive.task.names import folded, short_names, shorten, without_unit
+from revive.task.parsing.extra_externals import spare_columns, with_externals
 from revive.task.parsing.node_entries import NETWORK_KEYS, USER_LOSS_PREFIX
 from revive.task.parsing.place import Place, near_miss
 from revive.task.parsing.schema import Entry, Flag, Name, Number, Whole
@@ -16,6 +17,7 @@ from revive.task.settings.aliases import RENAMED, former_names, present_name
 from revive.task.settings.control import (
     HOTTEST,
     ControlSettings,
+    ForecastSettings,
     Limit,
     OptimiserName,
     Reading,

@@ -40,7 +40,7 @@ BY_ENDING |= {
     "action_steps": 2,
     "inputs": [{"node": "u", "reads": ["e"]}],
 }
-ELSEWHERE = ("optimiser", "farthest", "keep_unidentified", "tuning.", "run.")
+ELSEWHERE = ("optimiser", "farthest", "keep_unidentified", "tuning.", "run.", "forecast.", "mpc.")
 
 
 @cache

@@ -220,14 +220,19 @@ _LISTS = {
     ],
     "adversarial.value.inputs": ["auto", ["x"]],
     "distances": [[], [0.5], [0.2, 1]],
+    "forecast.errors": [[], [{"column": "e", "std": 1}], [{"column": "e", "std": 2, "at": 3}]],
+    "forecast.known": [[], ["e"], ["w"]],
     "inputs": [[], *([{"node": node, "reads": [reads]}] for node, reads in ("ux", "uw", "vx"))],
     "limits": [
         [],
         [{"column": "v", "min": 1}],
-        *([{"column": "u", key: 1}] for key in ("min", "max", "change", "off")),
+        *([{"column": "u", key: 1}] for key in ("min", "max", "change", "off", "min_on", "min_off")),
+        [{"column": "u", "starts": 1, "per": 2}],
     ],
 }
-_COMPANY = {"adversarial.matcher.bidirectional": {"adversarial.matcher.backbone": "gru"}}
+_COMPANY = {"adversarial.matcher.bidirectional": {"adversarial.matcher.backbone": "gru"}} | {
+    name: {"forecast.steps": 4} for name in ("forecast.errors", "forecast.known")
+}
 
 
 def _literals(annotation):

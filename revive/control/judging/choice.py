@@ -13,12 +13,14 @@ def choose(judges: Judges, shortlist: Shortlist, distances: tuple[float, ...]) -
 
     The clone may fall short of the old controller, which has other limits and may have memory. So an attempt may also
     be kept if it surely beats the clone. A bolder attempt that the judges rate below a tamer one is passed over.
+    Where rollouts are costly, the boldest is tried first, and the first that may be kept ends the trials.
     """
     entries, old = shortlist.entries, judges.old[0]
     entries.put_in_place(0)
     clone = judges.trial(shortlist.controller, judges.choosing)
     attempts, chosen, best = {}, 0, judges.compare(clone, old, with_limits=True).gain.mean
-    for place, distance in enumerate(distances, 1):
+    costly = shortlist.controller.costly
+    for place, distance in sorted(enumerate(distances, 1), reverse=costly):
         if torch.equal(entries.weights[:, place], entries.weights[:, place - 1]):
             continue
         entries.put_in_place(place)
@@ -37,5 +39,7 @@ def choose(judges: Judges, shortlist: Shortlist, distances: tuple[float, ...]) -
         )
         if eligible and finding.gain.mean > best:
             chosen, best = place, finding.gain.mean
+            if costly:
+                break
     entries.put_in_place(chosen)
-    return tuple(attempt.model_copy(update={"kept": place == chosen}) for place, attempt in attempts.items())
+    return tuple(attempt.model_copy(update={"kept": place == chosen}) for place, attempt in sorted(attempts.items()))

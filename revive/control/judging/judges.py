@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from revive.control.controller import Controller
+from revive.control.extras import padded
 from revive.control.horizon import whole_length
 from revive.control.model_env import ModelEnv, Rollout
 from revive.control.starts import Windows, with_hidden
@@ -58,7 +59,9 @@ class Judges:
         self.env, simulator, starts = env, env.simulator, env.starts
         self.none_left = searched and env.searched_members == simulator.members
         self.first = env.searched_members if searched and not self.none_left else 0
-        self.logs = training or starts.table.logs
+        self.logs = padded(training, simulator) if training else starts.table.logs
+        settings = env.settings
+        self._rollouts = settings.mpc.rollouts if searched and settings.plans else settings.verdict.rollouts
         read = learned_from(simulator, env.actions) & self.logs.values.keys()
         unread = {*simulator.task.states, *simulator.task.externals} - read
         self.region = logged_region(simulator, self.logs, [name for name in env.actions if name in read], unread)
@@ -158,9 +161,10 @@ class Judges:
     @torch.no_grad()
     def logged(self, windows: Windows) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Which starts have a logged return, those returns, and their terms. A gap counts as its window's average."""
-        window = with_hidden(self.env.simulator, windows.rows.map(lambda cells: cells[:, :, : windows.distinct])).window
+        logged = with_hidden(self.env.simulator, windows.rows.map(lambda cells: cells[:, :, : windows.distinct]))
+        window, reward = logged.window, self.env.reward
         complete = window.complete(window.values) & windows.whole
-        scored, rows = self.env.reward.score(window.values, complete), complete[0].sum(0).cpu().numpy()
+        scored, rows = reward.score(reward.with_previous(logged), complete), complete[0].sum(0).cpu().numpy()
         known = rows > 0
         scale = window.valid[0].sum(0).cpu().numpy()[known] / rows[known]
         terms = {name: self.summed(each, windows)[0, known] * scale for name, each in scored.terms.items()}
@@ -172,7 +176,7 @@ class Judges:
         return Estimate.of(next(lost) - next(lost), self.first).is_gain
 
     def _windows(self, part: Split) -> Windows:
-        rollouts = max(1, min(self.env.settings.verdict.rollouts, _MOST_STEPS // self.horizon))
+        rollouts = max(1, min(self._rollouts, _MOST_STEPS // self.horizon))
         return self.env.starts.onward(part, self.horizon, rollouts)
 
     @torch.no_grad()

@@ -27,6 +27,7 @@ def judge(judges: Judges, controller: Controller, attempts: tuple[Attempt, ...] 
     finding, (known, logged, logged_terms) = judges.compare(new, old), judges.logged(windows)
     causes = (*finding.causes, "no_judge") if judges.none_left and finding.gain.is_gain else finding.causes
     cloned = attempts is not None and not any(attempt.kept for attempt in attempts)
+    forecast = env.settings.forecast
 
     def estimate(returns: np.ndarray) -> Estimate:
         return Estimate.of(returns, judges.first, windows.independent)
@@ -46,6 +47,8 @@ def judge(judges: Judges, controller: Controller, attempts: tuple[Attempt, ...] 
     verdict = Verdict(
         horizon=judges.horizon,
         starts=windows.distinct,
+        first_rows=windows.firsts,
+        forecast="imperfect" if forecast.errors else "perfect" if forecast.steps else "none",
         judges=0 if judges.none_left else env.simulator.members - judges.first,
         temperature=env.settings.verdict.temperature,
         new=_outcome(env, controller.first_name if cloned else controller.name, new, estimate(new.returns)),

@@ -17,6 +17,10 @@ def with_sentences(verdict: Verdict, judges: Judges, controller: Controller) -> 
     return verdict.model_copy(update={"sentences": sentences, "warnings": (*[finding] * (not confirmed), *warnings)})
 
 
+def _lead(judges: Judges) -> str:
+    return span(judges.env.settings.forecast.steps, judges.env.simulator.task.period)
+
+
 def _finding(verdict: Verdict) -> str:
     new, old, gain = verdict.new.name, verdict.old.name, verdict.gain
     if verdict.conclusive:
@@ -45,6 +49,11 @@ def _returns(verdict: Verdict, judges: Judges) -> str:
 
 def _warnings(verdict: Verdict, judges: Judges, controller: Controller) -> Iterator[str]:
     new, old, bias = verdict.new, verdict.old, verdict.bias
+    if (forecast := judges.env.starts.around.forecast) and forecast.labels and not forecast.errors:
+        yield (
+            f"This assumes perfect forecasts of {listed(forecast.labels)}, {_lead(judges)} ahead. Real ones gain less: "
+            "state their errors in forecast.errors."
+        )
     if bias and bias.has_sign and abs(bias.mean) > abs(verdict.gain.mean) / 10:
         yield (
             f"Take care: the simulator {'over' if bias.mean > 0 else 'under'}rates {verdict.old.name} by "
@@ -83,6 +92,12 @@ def _warnings(verdict: Verdict, judges: Judges, controller: Controller) -> Itera
 
 def _remarks(verdict: Verdict, judges: Judges) -> Iterator[str]:
     new, old = verdict.new, verdict.old
+    if (forecast := judges.env.starts.around.forecast) and forecast.errors:
+        errors = listed([f"{figure(std)} for {label}" for label, std in forecast.errors.items()])
+        exact = [label for label in forecast.labels if label not in forecast.errors]
+        yield f"Forecasts had errors, whose standard deviation {_lead(judges)} ahead was {errors}." + (
+            f" Those of {listed(exact)} were taken to be perfect." if exact else ""
+        )
     kept = [attempt.gain.mean for attempt in verdict.attempts if attempt.kept]
     refused = [each for each in verdict.attempts if each.doubts and each.gain.mean > max(kept, default=0.0)]
     if refused:

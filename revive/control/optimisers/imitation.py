@@ -21,7 +21,7 @@ class Imitation(Phase):
         super().__init__()
         self.policy, self.context, self.settings = policy, context, context.env.settings.imitation
         self.steps, starts = self.settings.steps, context.env.starts
-        window = _RECURRENT_WINDOW if context.env.settings.policy.recurrent else 1
+        window = _RECURRENT_WINDOW if policy.setup.settings.policy.recurrent else 1
         self.optimiser = context.optimiser([policy], self.settings.lr, clip=10.0)
         self._sampler = context.sampler(-(-self.settings.batch // window), window, rollout=False)
         firsts = starts.held_out.evenly_spaced(1024 // window, window, False)
@@ -60,7 +60,7 @@ class Imitation(Phase):
     def _error(self, actor: Actor, rows: Rows) -> Tensor:
         """Squared error for numbers and cross-entropy for choices. The exploration noise is not fitted."""
         window, action_space = rows.window, actor.action_space
-        distribution = actor(actor.observe(fold(actor.joined(window.values)), actor.logged_before(rows, rows.steps)))[0]
+        distribution = actor(actor.observe(fold(actor.logged(rows)), actor.logged_before(rows, rows.steps)))[0]
         draw = action_space.draw_of(fold(window.values[actor.name]))
         *chosen, numbers = draw.split([*action_space.sizes, action_space.numbers], -1)
         numbers, held = action_space.within(numbers), action_space.within(distribution.mean)

@@ -10,6 +10,7 @@ from revive.dataset import Rows, Values
 from revive.errors import UserCodeError
 from revive.model import pick_point
 
+MOST_GRADIENT_ERROR = 0.25
 _STEP = 1e-3  # normalised
 _PIECES = 8
 _WINDOWS, _STEPS = 256, 16

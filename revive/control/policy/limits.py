@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import softsign
 
 from revive.control.columns import find_column
+from revive.control.policy.switching import Switching, Timing
 from revive.control.units import PlantUnits, spacing_of
 from revive.dataset import Scale, Slot, constant, wrap_last
 from revive.errors import ReviveError
@@ -29,10 +31,25 @@ class Range:
     off: float | None = None
     whole_turn: bool = False
     """True for an angle that may take any value."""
+    timing: Timing | None = None
 
     @property
     def ends(self) -> tuple[float, float]:
         return (self.low, self.high) if self.off is None else (min(self.low, self.off), max(self.high, self.off))
+
+
+class Previous(NamedTuple):
+    """What the limits need to know of an action's past."""
+
+    action: Tensor
+    """Float64 in plant units, [..., W]."""
+    known: Tensor
+    """[..., 1]. False before the first action."""
+    timers: Tensor | None = None
+    """As `Switching` keeps them, with `action` counted. None if no column has a timing."""
+
+    def at(self, *place: slice | None) -> "Previous":
+        return Previous(self.action[place], self.known[place], None if self.timers is None else self.timers[place])
 
 
 @dataclass(frozen=True)
@@ -72,7 +89,9 @@ def sort_limits(
         variable, position = find_column(task, limit.column, "limits")
         if (variable, position) in placed:
             raise ReviveError(f"limits: {limit.column!r} has two entries. Join them into one.")
-        if task.columns[variable][position].kind == "category":
+        if task.columns[variable][position].kind == "category" and not (
+            limit.is_timed and (limit.min, limit.max, limit.change) == (None,) * 3
+        ):
             raise ReviveError(f"limits: {limit.column!r} is a category, whose values have no order to limit.")
         if variable in task.externals and variable not in actions:
             raise ReviveError(f"limits: {limit.column!r} is external, so no controller can keep it within a limit.")
@@ -106,6 +125,22 @@ class Limiter(nn.Module):
         self.period = constant([slot.column.period or 1.0 for slot in slots], torch.float64)
         self.middle = constant([sum(each.ends) / 2 for each in ranges], torch.float64)
         self.whole_turn = constant([each.whole_turn for each in ranges])
+        timings = [each.timing for each in ranges]
+        self.switching = Switching(timings) if any(timings) else None
+
+    @property
+    def needs_past(self) -> bool:
+        return self.limits_change or self.switching is not None
+
+    def allowed(self, wanted: Tensor, previous: Previous) -> Tensor:
+        """Within all limits, those on times and starts included."""
+        action = self(wanted, previous.action, previous.known)
+        return action if self.switching is None else self.switching(action, previous.action, previous.timers)
+
+    def after(self, timers: Tensor | None, action: Tensor, known: Tensor | None = None, steps: int = 1) -> Previous:
+        """The past, once the plant has had this action for so many more steps. No `timers` stand for no history."""
+        known = torch.ones_like(action[..., :1], dtype=torch.bool) if known is None else known
+        return Previous(action, known, self.switching.ticked(timers, action, known, steps) if self.switching else None)
 
     def forward(self, wanted: Tensor, previous: Tensor, known: Tensor) -> Tensor:
         """Float64 [..., W]. `known`, [..., 1], is false where there was no previous action."""
@@ -141,6 +176,31 @@ class Limiter(nn.Module):
 
 def _range(slot: Slot, limit: Limit | None) -> Range:
     limit = limit or Limit.model_construct(column=slot.column.name)
+    span = _span(slot, limit)
+    return replace(span, timing=_timing(slot, span, limit)) if limit.is_timed else span
+
+
+def _timing(slot: Slot, span: Range, limit: Limit) -> Timing:
+    """Unless `off` says otherwise, a category is off at 0 and a discrete column at its lowest value."""
+    column, where = slot.column, f"limits: {limit.column!r}"
+    times = limit.min_on or 0, limit.min_off or 0, limit.starts or 0, limit.per or 0
+    if column.kind == "category":
+        off = limit.off or 0.0
+        if off not in column.values or len(column.values) < 2:
+            shown = ", ".join(
+                f"{value:g}" + f" for {column.show(value)}" * bool(column.labels) for value in column.values
+            )
+            raise ReviveError(f"{where} needs `off`, the one of its values that means off: {shown}.")
+        return Timing(off, min(abs(value - off) for value in column.values if value != off), None, *times)
+    if span.off is not None:
+        edge = min(max(span.off, span.low), span.high)
+        return Timing(span.off, abs(edge - span.off), edge, *times)
+    if not spacing_of(slot) or not 0 <= slot.low == span.low < span.high:
+        raise ReviveError(f"{where} must say what on and off are, such as with `off: 0, min: 30`.")
+    return Timing(span.low, spacing_of(slot), span.low + spacing_of(slot), *times)
+
+
+def _span(slot: Slot, limit: Limit) -> Range:
     column, where = slot.column, f"limits: {limit.column!r}"
     if column.kind == "category":
         return Range(slot.low, slot.high)
@@ -189,10 +249,10 @@ def _within_float32(low: float, high: float) -> tuple[float, float]:
 def _constraint(
     task: Task, scaling: Mapping[str, Scale], variable: str, position: int, limit: Limit
 ) -> StateConstraint:
-    if limit.change is not None or limit.off is not None:
+    if limit.change is not None or limit.off is not None or limit.is_timed:
         raise ReviveError(
-            f"limits: {limit.column!r} can have only min and max. `change` and `off` are built into a new policy, so "
-            "they apply to its actions alone, and not to your own controller."
+            f"limits: {limit.column!r} can have only min and max. `change`, `off`, times and starts are built into a "
+            "new policy, so they apply to its actions alone, and not to your own controller."
         )
     result = f"next_{variable}" if variable in task.states else variable
     return StateConstraint(result, scaling[variable].raw_slots[position], limit)

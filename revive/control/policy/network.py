@@ -1,14 +1,14 @@
 """The policy: a network for each action. One set of weights serves all members, whose axis joins the batch."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Generator, Tensor, nn
 
 from revive.control.controller import ControllerSetup, LearnedController
 from revive.control.policy.action_space import ActionDistribution, ActionSpace
-from revive.control.policy.limits import Limiter, Range, sort_limits
+from revive.control.policy.limits import Limiter, Previous, Range, sort_limits
+from revive.control.policy.lookout import Lookout
 from revive.dataset import Rows, Values, constant
 from revive.model import Acting, Inputs, Linear, NamedModules, State, build_backbone, stores
 from revive.task import NetworkShape
@@ -47,13 +47,6 @@ class Whitener(nn.Module):
         return (cells - self.mean) @ self.matrix[0]
 
 
-class Previous(NamedTuple):
-    action: Tensor
-    """Float64 in plant units, [1, T, N, W]."""
-    known: Tensor
-    """[1, T, N, 1]. False before the first action."""
-
-
 @stores("backbone", "skip")
 class Keeper(nn.Module):
     """Sets the columns that stay with the logged controller. It learns in imitation only, and never explores."""
@@ -69,7 +62,7 @@ class Keeper(nn.Module):
         return torch.where(self.owned, self.backbone(observation)[0] + self.skip(observation) + self.quiet, outputs)
 
 
-@stores("action_space", "whitener", "backbone", "skip", "keeper")
+@stores("action_space", "whitener", "backbone", "skip", "keeper", "lookout")
 class Actor(nn.Module):
     """The policy of one action. Its tensors are folded, [1, T, N, W]."""
 
@@ -79,35 +72,48 @@ class Actor(nn.Module):
         self.name, self.inputs, self.columns = name, tuple(inputs), len(ranges)
         self.action_space, self.limiter = ActionSpace(scaling[name], ranges), Limiter(scaling[name], ranges)
         narrowed = any(ranges[slot.position].ends != (slot.low, slot.high) for slot in self.action_space.chosen)
-        self.limited = narrowed or self.limiter.limits_change or self.limiter.has_off
+        self.limited = narrowed or self.limiter.needs_past or self.limiter.has_off
         """Whether the action space alone would let an action break a limit."""
-        self._scaling = scaling
-        self.whitener = Whitener(sum(scaling[each].smoothed.width for each in inputs))
-        previous = (scaling[name].smoothed.width + 1) * self.limiter.limits_change
-        self.tokens = Inputs.of([scaling[each].smoothed for each in inputs], previous)
+        self.sees_previous = self.limiter.needs_past or name in setup.resolved.previous
+        self._scaling, lookout = scaling, Lookout(setup, name) if setup.settings.forecast.steps else None
+        around = lookout.width if lookout else 0
+        self.whitener = Whitener(sum(scaling[each].smoothed.width for each in inputs) + around)
+        previous = (scaling[name].smoothed.width + 1) * self.sees_previous
+        timers = 2 * self.columns * (self.limiter.switching is not None)
+        self.tokens = Inputs.of([scaling[each].smoothed for each in inputs], around + previous + timers)
         self.backbone = build_backbone(shape, 1, self.tokens, self.action_space.outputs, generator, zero_output=True)
         self.skip = Linear(1, self.tokens.width, self.action_space.outputs, generator, zero=True, bias=False)
         kept = [position for variable, position in setup.kept if variable == name]
         self.keeper = Keeper(self.tokens, self.action_space, kept, generator) if kept else None
-        self.free_columns = self.columns - len(kept)
+        self.free_columns, self.lookout = self.columns - len(kept), lookout
 
     def fit(self, rows: Rows) -> None:
         """Takes its statistics from logged rows."""
-        complete = rows.complete((*self.inputs, self.name))
-        self.whitener.fit(self.joined(rows.values)[complete])
-        self.action_space.fit(rows.values[self.name][complete])
+        if self.lookout:
+            self.lookout.fit(rows)
+        complete = rows.window.complete((*self.inputs, self.name))
+        self.whitener.fit(self.logged(rows)[complete])
+        self.action_space.fit(rows.window.values[self.name][complete])
+
+    def logged(self, rows: Rows) -> Tensor:
+        """What `observe` takes, for each logged row of these windows."""
+        present = self.joined(rows.window.values)
+        return torch.cat([present, self.lookout.logged(rows)], -1) if self.lookout else present
 
     def joined(self, values: Values) -> Tensor:
         return torch.cat([self._scaling[name].smooth(values[name]) for name in self.inputs], -1)
 
     def observe(self, cells: Tensor, previous: Previous) -> Tensor:
-        """The network's inputs. Where change is limited, the previous action is one of them."""
+        """The network's inputs. The previous action is one of them where the limits or the reward depend on it."""
         observation = self.whitener(cells.clamp(-_FARTHEST, _FARTHEST))
-        if not self.limiter.limits_change:
+        if not self.sees_previous:
             return observation
-        before = self._scaling[self.name].smooth(self.limiter.units.encode(previous.action).float())
-        before = torch.where(previous.known, before, 0.0)
-        return torch.cat([observation, before, (~previous.known).float()], -1)
+        before = torch.where(previous.known, self._scaling[self.name].smooth(self.encoded(previous.action)), 0.0)
+        timers = [self.limiter.switching.features(previous.timers)] if self.limiter.switching else []
+        return torch.cat([observation, before, (~previous.known).float(), *timers], -1)
+
+    def encoded(self, action: Tensor) -> Tensor:
+        return self.limiter.units.encode(action).float()
 
     def forward(self, observation: Tensor, recurrent: Tensor | None = None) -> tuple[ActionDistribution, Tensor | None]:
         outputs, recurrent = self.backbone(observation, recurrent)
@@ -115,15 +121,24 @@ class Actor(nn.Module):
         outputs = outputs if self.keeper is None else self.keeper(observation, outputs)
         return self.action_space.distribution(outputs), recurrent
 
+    def likeliest(self, values: Values) -> Tensor:
+        """The normalised action for each row of [..., W], if it needs no past and no forecast."""
+        cells = self.joined(values)
+        observation = self.whitener(cells.reshape(1, 1, -1, cells.shape[-1]).clamp(-_FARTHEST, _FARTHEST))
+        return self.action_space.action(self(observation)[0].mode).view(*cells.shape[:-1], -1)
+
     def allowed(self, draw: Tensor, previous: Previous, inward: bool = False) -> Tensor:
         """The action in plant units, within all its limits."""
-        return self.limiter(self.limiter.units.decode(self.action_space.action(draw, inward).double()), *previous)
+        return self.limiter.allowed(self.wanted(draw, inward), previous)
+
+    def wanted(self, draw: Tensor, inward: bool = False) -> Tensor:
+        return self.limiter.units.decode(self.action_space.action(draw, inward).double())
 
     def logged_before(self, rows: Rows, steps: int) -> Previous:
         """The logged action before each of the window's first steps. The rows need history."""
         earlier = slice(rows.past - 1, rows.past - 1 + steps)
         action = self.limiter.units.decode(fold(rows.values[self.name][:, earlier]).double())
-        return Previous(action, fold(rows.complete([self.name])[:, earlier])[..., None])
+        return self.limiter.after(None, action, fold(rows.complete([self.name])[:, earlier])[..., None])
 
 
 @stores(actor_modules="actors")
@@ -132,7 +147,7 @@ class Policy(LearnedController):
 
     def __init__(self, setup: ControllerSetup, generator: Generator) -> None:
         super().__init__(setup, generator)
-        task, scaling, actions, settings, _ = setup
+        task, scaling, actions, settings, *_ = setup
         self.actions, self.scaling, self.action_steps = actions, scaling, settings.action_steps
         ranges = sort_limits(task, scaling, actions, settings.limits)[0]
         self.actors = [Actor(setup, name, ranges[name], generator) for name in actions]
@@ -160,10 +175,20 @@ class PolicyRunner:
         self.draws: list[Tensor] = []
         self._previous, self._steps = actor.logged_before(rows, 1), 0
         self._recurrent: Tensor | None = None
+        if actor.lookout:
+            self._rows, self._traces = rows, actor.lookout.before(rows)
+            last = slice(rows.past - 1, rows.past)
+            self._action, self._acted = rows.values[actor.name][:, last], rows.complete([actor.name])[:, last, :, None]
 
     def __call__(self, values: Values, state: State) -> Tensor:
+        lookout = self.actor.lookout
+        if lookout and lookout.trace_width:
+            self._traces = lookout.traced(self._traces, values, self._action, self._acted | (self._steps > 0))
         if self._steps % self.action_steps == 0:
             cells = self.actor.joined(values)
+            if lookout:
+                ahead = lookout.ahead(lookout.forecast.issued(self._rows, self._steps))
+                cells = torch.cat([cells, ahead, self._traces], -1)
             self._action = self._decide(cells.view(1, 1, -1, cells.shape[-1])).view(*cells.shape[:-1], -1)
         self._steps += 1
         return self._action
@@ -173,8 +198,8 @@ class PolicyRunner:
         self.observations.append(actor.observe(cells, self._previous))
         distribution, self._recurrent = actor(self.observations[-1], self._recurrent)
         self.draws.append(distribution.mode if self.noise is None else distribution.sample(self.noise))
-        if not actor.limited:
+        if not (actor.limited or actor.sees_previous):
             return actor.action_space.action(self.draws[-1], self.inward)
         allowed = actor.allowed(self.draws[-1], self._previous, self.inward)
-        self._previous = Previous(allowed, torch.ones_like(self._previous.known))
-        return actor.limiter.units.encode(allowed).float()
+        self._previous = actor.limiter.after(self._previous.timers, allowed, steps=self.action_steps)
+        return actor.encoded(allowed)

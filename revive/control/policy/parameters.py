@@ -42,6 +42,7 @@ class Parameters(LearnedController):
 
     def fit(self, logged: Rows) -> None:
         """Starts from the parameters that were logged most often."""
+        logged = logged.window
         complete = logged.complete(self.scales)
         raw = [scale.decode(logged.values[name][complete].cpu().numpy()) for name, scale in self.scales.items()]
         rows, counts = np.unique(np.concatenate(raw, -1), axis=0, return_counts=True)

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from functools import partial
+from itertools import count
 from os import PathLike
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch import Tensor
 from revive.control.actions import Actions
 from revive.control.columns import column_labels
 from revive.control.controller import Controller
+from revive.control.forecast import PREFIX, Forecast
 from revive.control.reward import as_user_function, python_file
 from revive.dataset import Rows, Values
 from revive.errors import ReviveError, UserCodeError
@@ -28,13 +30,16 @@ class UserController(Controller):
     """Every trajectory gets a controller of its own: a file is run afresh, a class is built, an object is copied.
 
     `control(values)` gets each variable as a [W] array and each column as a number, in plant units. With a second
-    parameter, it also gets a dict that is empty at the start and is kept from step to step.
+    parameter, it also gets a dict that is empty at the start and is kept from step to step. A forecast is
+    `forecast_x`: [H, W] for a variable, and [H] for a column.
     """
 
     name = "your controller"
 
-    def __init__(self, source: ControllerSource, simulator: Simulator, actions: Actions) -> None:
-        self.source, self.simulator, self.actions = source, simulator, actions
+    def __init__(
+        self, source: ControllerSource, simulator: Simulator, actions: Actions, forecast: Forecast | None = None
+    ) -> None:
+        self.source, self.simulator, self.actions, self.forecast = source, simulator, actions, forecast
         self._labels = column_labels(simulator.task)
         self._tried = False
         self._fresh()  # so that a broken file is refused at once
@@ -42,10 +47,12 @@ class UserController(Controller):
     def acting(self, rows: Rows) -> Acting:
         controllers = [self._fresh() for _ in range(len(rows.valid) * rows.batch)]
         decided: Values = {}
+        steps = count()
 
         def act(name: str, values: Values, state: State) -> Tensor:
             if name == next(iter(self.actions)):
-                decided.update(self._decide(controllers, values, rows.valid))
+                ahead = self.forecast.issued(rows, next(steps)) if self.forecast else {}
+                decided.update(self._decide(controllers, values, ahead, rows.valid))
             return decided[name]
 
         return {name: partial(act, name) for name in self.actions}
@@ -62,12 +69,17 @@ class UserController(Controller):
         parameters = _parameters(getattr(module, "control", None))
         return UserFunction(module, path, "control", parameters), ({},) * (len(parameters) - 1)
 
-    def _decide(self, controllers: list[Any], values: Values, like: Tensor) -> Values:
+    def _decide(self, controllers: list[Any], values: Values, ahead: Values, like: Tensor) -> Values:
         scaling = self.simulator.scaling
         raw = {name: scaling[name].decode(value.flatten(0, 2).cpu().numpy()) for name, value in values.items()}
         columns = {label: raw[name][:, at].tolist() for (name, at), label in self._labels.items() if name in raw}
         # A variable with one column may share that column's name. It is then a number, like any other column.
         named = raw | {label: cells for label, cells in columns.items() if label not in raw or raw[label].shape[1] == 1}
+        later = {name: scaling[name].decode(value.flatten(0, 2).cpu().numpy()) for name, value in ahead.items()}
+        named |= {PREFIX + name: cells for name, cells in later.items()}
+        for (name, at), label in self._labels.items():
+            if name in later and (label not in later or later[label].shape[2] == 1):
+                named[PREFIX + label] = later[name][..., at]
         if not self._tried:
             self._try_twice({name: cells[0] for name, cells in named.items()})
         answers = [

@@ -1,13 +1,14 @@
 """A stretch of the log replayed with other actions."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 from revive.control.columns import column_labels
 from revive.control.controller import Controller
+from revive.control.forecast import ONLY_NOW, Around, RowsInTime
 from revive.control.policy.parameters import only_parameters
 from revive.control.starts import history_rows, same_for_all
 from revive.control.uncertainty import logged_region
@@ -19,7 +20,7 @@ from revive.task import Column
 
 BAND = (0.05, 0.95)
 _ROLLOUTS, _MOST_SIMULATED_STEPS = 200, 400_000
-_CHECKED_ROLLOUTS = 8
+_CHECKED_ROLLOUTS, _COSTLY_ROLLOUTS = 8, 20
 
 Changes = Mapping[tuple[str, int], np.ndarray]
 """By variable and position, a column's value at each step. NaN leaves the logged one."""
@@ -37,6 +38,8 @@ class Trace:
     simulated: np.ndarray
     low: np.ndarray
     high: np.ndarray
+    planned: np.ndarray | None = None
+    """What a planner expected at the first step, and NaN beyond its horizon."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,18 @@ def what_if(
     controlled: Collection[str],
     seed: int,
     temperature: float = 1.0,
+    around: Around = ONLY_NOW,
 ) -> WhatIf:
     """Externals are replayed, and every node that is not set responds. If nothing is set, the action is replayed.
 
     `controlled` are the actions that the controller sets, itself or through the parameters of a function node.
     """
     task, members = simulator.task, simulator.members
-    each = max(2, min(_ROLLOUTS, _MOST_SIMULATED_STEPS // steps) // members)
-    split = same_for_all(table, np.ones(table.logs.rows, bool), simulator, "logged")
+    rollouts = _COSTLY_ROLLOUTS if controller and controller.costly else _ROLLOUTS
+    each = max(2, min(rollouts, _MOST_SIMULATED_STEPS // steps) // members)
+    split = same_for_all(table, np.ones(table.logs.rows, bool), simulator, "logged", around)
     rows = split.windows(table.tensor([first]).expand(members, each), steps, history_rows(simulator))
+    rows = _foreseeing(simulator, rows, changes)
     acting, usual = controller.acting(rows) if controller else {}, set(task.default_actions) & simulator.observed
     changed = {name for name, _ in changes} if changes or controller else usual
     imposed = {
@@ -85,13 +91,34 @@ def what_if(
     samples = {name: _samples(simulator, values, running, name) for name in task.own if name in values}
     samples |= {name: _with_blank_row(raw[None]) for name, raw in imposed.items()}
     actions = sorted({*usual, *controlled, *(changed & task.nodes.keys())})
-    traces = _traces(simulator, samples, actions, table.logs, first)
+    traces = _traces(simulator, samples, actions, table.logs, first, controller.first_plan() if controller else {})
     outside = _outside(simulator, learned_from, actions, values)
     return WhatIf(first, traces, outside, float(simulator.clamped(values)[running].float().mean()))
 
 
+def _foreseeing(simulator: Simulator, rows: Rows, changes: Changes) -> Rows:
+    """With forecasts that show the changes. After the last step, a changed column keeps its last value."""
+    if not isinstance(rows, RowsInTime):
+        return rows
+    ahead = dict(rows.ahead)
+    for name in ahead.keys() & {name for name, _ in changes}:
+        raw = simulator.scaling[name].decode(ahead[name][0, :, 0].cpu().numpy())
+        longer = {place: np.pad(cells, (0, len(raw) - len(cells)), "edge") for place, cells in changes.items()}
+        ahead[name] = _encoded(simulator, name, _changed(raw, name, longer), rows.batch)
+    return replace(rows, ahead=ahead)
+
+
+def _planned(simulator: Simulator, plan: Values, name: str, rows: int) -> np.ndarray | None:
+    if name not in plan:
+        return None
+    is_state = name in simulator.task.states
+    cells = torch.cat([plan[name][:1], plan[f"next_{name}"]])[:rows] if is_state else plan[name][: rows - 1]
+    raw = simulator.scaling[name].decode(cells.cpu().numpy())
+    return np.pad(raw, ((0, rows - len(raw)), (0, 0)), constant_values=np.nan)
+
+
 def _traces(
-    simulator: Simulator, samples: dict[str, np.ndarray], actions: list[str], logs: Logs, first: int
+    simulator: Simulator, samples: dict[str, np.ndarray], actions: list[str], logs: Logs, first: int, plan: Values
 ) -> list[Trace]:
     task = simulator.task
     groups = {"external": task.externals, "action": actions, "state": task.states}
@@ -99,12 +126,15 @@ def _traces(
     traces, labels = [], column_labels(task)
     for name, cells in samples.items():
         logged = _logged(logs, name, name in task.states, first, cells.shape[1] - 1, cells.shape[2])
+        planned = _planned(simulator, plan, name, len(logged))
         node, ahead = (f"next_{name}", 1) if name in task.states else (name, 0)
         for at, slot in enumerate(simulator.scaling[name].raw_slots):
             summary = _summary(cells[..., at], slot.column)
             summary[2:, ahead:] = simulator.structure.bands.widened(node, slot, summary[1, ahead:], summary[2:, ahead:])
             role = roles.get(name, "other")
-            traces.append(Trace(labels[name, at], slot.column, role, logged[:, at], *summary[[0, 2, 3]]))
+            expected = None if planned is None or role == "external" else planned[:, at]
+            mean, _, low, high = summary
+            traces.append(Trace(labels[name, at], slot.column, role, logged[:, at], mean, low, high, expected))
     return traces
 
 
@@ -117,7 +147,10 @@ def _outside(simulator: Simulator, learned_from: Logs, actions: list[str], value
 def _imposed(simulator: Simulator, rows: Rows, logged: np.ndarray, name: str, changes: Changes) -> np.ndarray:
     """[steps, W] in plant units. A gap in the log keeps the value before it."""
     held = simulator.scaling[name].decode(rows.window.held(name)[0, :, 0].cpu().numpy())
-    raw = np.where(np.isnan(logged), held, logged)
+    return _changed(np.where(np.isnan(logged), held, logged), name, changes)
+
+
+def _changed(raw: np.ndarray, name: str, changes: Changes) -> np.ndarray:
     for (variable, at), cells in changes.items():
         if variable == name:
             raw[:, at] = np.where(np.isnan(cells), raw[:, at], cells)

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from revive.control.what_if.replay import Trace, WhatIf
-from revive.evaluation.canvas import LOGGED, SIMULATED, WARNING, canvas, save_png, shortened
+from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, WARNING, canvas, save_png, shortened
 from revive.logs.clock import stamp_text
 from revive.logs.logs import Logs
 from revive.task import Column
@@ -30,6 +30,8 @@ def as_csv(result: WhatIf, logs: Logs) -> bytes:
         parts = {" logged": trace.logged, "": trace.simulated}
         if np.nansum(trace.high - trace.low):
             parts |= {" low": trace.low, " high": trace.high}
+        if trace.planned is not None:
+            parts[" planned"] = trace.planned
         columns += [(trace.label + end, [_cell(each, trace.column) for each in cells]) for end, cells in parts.items()]
     columns.append(("outside the logs", [*(str(int(flag)) for flag in result.outside_logs), ""]))
     content = io.StringIO()
@@ -48,7 +50,7 @@ def plot_what_if(result: WhatIf, title: str, path: Path) -> None:
             _plot_trace(axes, trace, result.outside_logs)
         panels[0].set_title(shortened(title, 120))
         panels[-1].set_xlabel("step")
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
         save_png(figure, path)
 
 
@@ -57,6 +59,8 @@ def _plot_trace(axes: Axes, trace: Trace, outside: np.ndarray) -> None:
     style = "steps-post" if held else "default"
     axes.plot(steps, trace.logged, color=LOGGED, drawstyle=style, label="what happened")
     axes.plot(steps, trace.simulated, color=SIMULATED, drawstyle=style, label="what if")
+    if trace.planned is not None:
+        axes.plot(steps, trace.planned, "--", color=LINEAR, drawstyle=style, label="the first step's plan")
     band = {"color": SIMULATED, "alpha": 0.2, "linewidth": 0, "label": "90% of rollouts"}
     axes.fill_between(steps, trace.low, trace.high, step="post" if held else None, **band)  # type: ignore[arg-type]
     edges = np.flatnonzero(np.diff(outside, prepend=False, append=False)).reshape(-1, 2)

@@ -89,7 +89,7 @@ def parse_task(document: Any, path: str | Path) -> Task:
     task = with_roles(task, parse_roles(settings, task, place / "nodes"))
     task = _with_markers_placed(task, place / "data" / "missing")
     task = replace(task, tunable=_tunable(metadata.tunable, task, place / "tunable"))
-    _check_clocks(task, place / "columns")
+    _check_clocks(task, declared, place / "columns")
     task = with_physics(task, metadata.physics, settings, place)
     if not (task.trained or metadata.physics):
         raise (place / "nodes").error("every learned node is frozen, so there is nothing to train. Remove a `freeze`.")
@@ -142,14 +142,14 @@ def _tunable(listed: list[str], task: Task, place: Place) -> tuple[str, ...]:
     return tuple(sorted(names))
 
 
-def _check_clocks(task: Task, place: Place) -> None:
+def _check_clocks(task: Task, declared: dict[str, tuple[Column, ...]], place: Place) -> None:
     for variable in task.own:
         for column in task.columns[variable]:
             if column.clock and (variable not in task.externals or not task.data.dialect.time):
                 raise (place / column.name).error("`clock` is for an external, and needs `time` in the `data` section.")
             if column.clock == "holiday" and not task.data.holidays:
                 raise (place / column.name).error("list the dates in the `data` section, as `holidays: [2024-12-25]`.")
-    kinds = {column.clock for columns in task.columns.values() for column in columns}
+    kinds = {column.clock for columns in declared.values() for column in columns}  # a reward may read any
     if task.data.holidays and not kinds & {"holiday", "workday"}:
         place.warn(
             "no column reads the `holidays`. Add an external's column with `clock: workday` or `clock: holiday`."

@@ -5,10 +5,11 @@ from typing import Literal, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from revive.task.settings.learning import RunSettings
-from revive.task.settings.shapes import NetworkShape, Section
+from revive.task.settings.shapes import LeastSteps, NetworkShape, Section, Steps
 
-OptimiserName = Literal["gradient", "ppo", "sac", "tuning"]
+OptimiserName = Literal["gradient", "ppo", "sac", "tuning", "mpc"]
 HOTTEST = 100.0
+_FARTHEST_AHEAD = 2000
 
 
 class Limit(Section):
@@ -22,11 +23,27 @@ class Limit(Section):
     """The most that an action may move in one step."""
     off: float | None = None
     """One more value that an action may take, outside `min` to `max`."""
+    min_on: LeastSteps | None = Field(default=None, ge=1, le=1_000_000)
+    """Once an action has started, it runs for at least this many steps."""
+    min_off: LeastSteps | None = Field(default=None, ge=1, le=1_000_000)
+    """Once it has stopped, it stays off for at least this many."""
+    starts: int | None = Field(default=None, ge=1, le=100)
+    """The most times that it may start within `per`."""
+    per: LeastSteps | None = Field(default=None, ge=1, le=1_000_000)
+    """The span, in steps, in which `starts` are counted. It slides with every step."""
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.min_on or self.min_off or self.starts)
 
     @model_validator(mode="after")
     def _is_possible(self) -> Self:
-        if (self.min, self.max, self.change, self.off) == (None,) * 4:
-            raise ValueError(f"the limit on {self.column!r} needs one of min, max, change and off")
+        if (self.starts is None) != (self.per is None):
+            raise ValueError(f"the limit on {self.column!r} needs both starts and per, as in `starts: 3, per: 1h`")
+        if (self.min, self.max, self.change, self.off) == (None,) * 4 and not self.is_timed:
+            raise ValueError(
+                f"the limit on {self.column!r} needs one of min, max, change, off, min_on, min_off and starts"
+            )
         if self.min is not None and self.max is not None and self.min > self.max:
             raise ValueError(f"the limit on {self.column!r} has its min above its max")
         return self
@@ -37,6 +54,30 @@ class Reading(Section):
     """One of the optimised actions."""
     reads: tuple[str, ...] = Field(min_length=1)
     """The variables that its policy sees."""
+
+
+class ForecastError(Section):
+    column: str
+    """A continuous column that is forecast."""
+    std: float = Field(gt=0)
+    """The error's standard deviation, in the column's units. It grows with the square root of the lead."""
+    at: Steps | None = Field(default=None, ge=1)
+    """The lead at which it is `std`. By default the forecast's last row."""
+
+
+class ForecastSettings(Section):
+    steps: Steps = Field(default=0, ge=0, le=_FARTHEST_AHEAD)
+    """How far ahead externals are known. `--forecast` sets it."""
+    known: tuple[str, ...] = ()
+    """The variables or columns that are forecast. By default all externals but actions and tunable parameters."""
+    errors: tuple[ForecastError, ...] = ()
+    """Such as `[{column: outside, std: 2, at: 24h}]`. A column that is not listed is known exactly."""
+
+    @model_validator(mode="after")
+    def _reaches_ahead(self) -> Self:
+        if not self.steps and (self.known or self.errors):
+            raise ValueError("say how far ahead externals are known, with --forecast or forecast.steps")
+        return self
 
 
 class ImitationSettings(Section):
@@ -53,7 +94,7 @@ class SearchSettings(Section):
     """Batches of rollouts."""
     batch: int = Field(ge=1)
     """Rollouts in a batch. The members share them."""
-    horizon: int = Field(ge=1)
+    horizon: Steps = Field(ge=1)
     """Steps in a rollout."""
     lr: float = Field(gt=0)
     """The policy's learning rate."""
@@ -118,12 +159,33 @@ class TuningSettings(Section):
     """Rollouts for each trial. They have the verdict's horizon."""
 
 
+class MPCSettings(Section):
+    horizon: Steps | None = Field(default=None, ge=1, le=_FARTHEST_AHEAD)
+    """Steps in a plan. By default the forecast's, or the plant's settling time up to 64 steps if that is longer."""
+    rounds: int = Field(default=1, ge=1, le=100)
+    """Times that a decision linearises the simulator and improves the plan. The first after a reset takes two more."""
+    probes: int = Field(default=12, ge=2)
+    """The plan's steps at which an action's effect is simulated. Between them it is interpolated."""
+    gradient_steps: int = Field(default=100, ge=0)
+    """Gradient steps in a round."""
+    generations: int = Field(default=12, ge=0)
+    """Generations of sampled plans in a round, for choices and thresholds."""
+    samples: int = Field(default=32, ge=1, le=10_000)
+    """Plans in a generation."""
+    seconds: float | None = Field(default=None, gt=0)
+    """The time after which a deployed planner answers with its best plan so far. Simulations ignore it."""
+    simulated_every: Steps | None = Field(default=None, ge=1)
+    """In the verdict and in what-ifs, the steps from one plan to the next. By default a 24th of the horizon."""
+    rollouts: int = Field(default=12, ge=1)
+    """The most rollouts for each member in the verdict, in place of `verdict.rollouts`."""
+
+
 class VerdictSettings(Section):
     held_out: float = Field(default=0.4, gt=0, lt=1)
     """The share of the logs from which the search takes no start."""
     judges: float = Field(default=0.5, ge=0, lt=1)
     """The share of the members that the search never meets. With 0, no gain is called conclusive."""
-    horizon: int | None = Field(default=None, ge=1, le=100_000)
+    horizon: Steps | None = Field(default=None, ge=1, le=100_000)
     """Steps in a return. By default a whole episode, or four of the plant's slowest time constants."""
     rollouts: int = Field(default=400, ge=1)
     """Rollouts for each member. Where held-out starts are fewer, each is repeated with other noise."""
@@ -133,7 +195,8 @@ class VerdictSettings(Section):
 
 class ControlSettings(Section):
     optimiser: Literal["auto"] | OptimiserName = "auto"
-    """`auto` tunes a task's `tunable` parameters, takes `gradient` where gradients are accurate, and else `ppo`."""
+    """`auto` takes `mpc` with a forecast, `tuning` for `tunable` parameters, `gradient` if accurate, else `ppo`."""
+    forecast: ForecastSettings = ForecastSettings()
     caution: float = Field(default=1.0, ge=0)
     """The weight of the penalties on the members' disagreement and on leaving the logs. 0 drops all caution."""
     distances: tuple[PositiveFloat, ...] = Field(default=(0.15, 0.4, 1.0, 4.0), max_length=16)
@@ -148,7 +211,7 @@ class ControlSettings(Section):
     """Such as `[{column: valve, change: 5}, {column: flame, off: 0, min: 30}, {column: level, max: 8}]`."""
     limit_weight: float = Field(default=10.0, ge=0)
     """The cost of a state that is one standard deviation beyond its limit, in standard deviations of the reward."""
-    action_steps: int = Field(default=1, ge=1, le=10_000)
+    action_steps: Steps = Field(default=1, ge=1, le=10_000)
     """Each action is held for this many steps."""
     inputs: tuple[Reading, ...] = ()
     """Such as `[{node: action, reads: [state]}]`. By default a node's inputs, and for an external all other leaves."""
@@ -159,8 +222,14 @@ class ControlSettings(Section):
     ppo: PPOSettings = PPOSettings(steps=600, batch=256, horizon=40, lr=2e-3)
     sac: SACSettings = SACSettings(steps=400, batch=64, horizon=20, lr=2e-3)
     tuning: TuningSettings = TuningSettings()
+    mpc: MPCSettings = MPCSettings()
     verdict: VerdictSettings = VerdictSettings()
     run: RunSettings = RunSettings()
+
+    @property
+    def plans(self) -> bool:
+        """Whether the result is a planner."""
+        return self.optimiser == "mpc" or (self.optimiser == "auto" and self.forecast.steps > 0)
 
     @property
     def attempts(self) -> tuple[float, ...]:
@@ -173,4 +242,8 @@ class ControlSettings(Section):
             raise ValueError("a policy acts on one row at a time, so set policy.normalization to ln or none")
         if self.optimiser == "sac" and self.policy.recurrent:
             raise ValueError("SAC replays single steps, so a recurrent policy.backbone needs ppo or gradient")
+        if self.plans and (self.policy.recurrent or self.inputs):
+            raise ValueError("a planner reads everything and has the simulator's memory: leave out inputs and any gru")
+        if self.optimiser == "tuning" and self.forecast.steps:
+            raise ValueError("tuning keeps your controller as it is, so it cannot use a forecast")
         return self

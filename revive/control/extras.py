@@ -1,0 +1,47 @@
+"""Externals that only the reward reads, such as a price. They join a trained simulator, whose nodes ignore them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from revive.control.columns import column_labels
+from revive.control.reward import keys_read
+from revive.dataset import Scale, scaling_from_json, scaling_to_json
+from revive.logs.logs import Logs
+from revive.model import Simulator
+from revive.task import Task, UserFunction, spare_columns, with_externals
+
+Extras = Mapping[str, list[dict[str, Any]]]
+"""Each one's scaling, as it is stored."""
+_MOST = 64
+
+
+def extras_read(reward: UserFunction, task: Task) -> list[str]:
+    """What the reward asks for and the graph lacks: a variable that the task file declares, or else a column."""
+    labels = column_labels(with_externals(task, spare_columns(task)))
+    owners, names = {label: name for (name, _), label in labels.items()}, list[str]()
+    while (key := keys_read(reward, with_externals(task, names))[1]) and len(names) < _MOST:
+        names.append(key if key in owners.values() else owners.get(key, key))
+    return list(dict.fromkeys(names))
+
+
+def extended(task: Task, scaling: Mapping[str, Scale], extras: Extras) -> tuple[Task, dict[str, Scale]]:
+    if not extras:
+        return task, dict(scaling)
+    task = with_externals(task, extras)
+    return task, scaling_from_json(task, scaling_to_json(scaling) | dict(extras))
+
+
+def with_extras(simulator: Simulator, extras: Extras) -> Simulator:
+    if extras.keys() <= simulator.scaling.keys():
+        return simulator
+    return simulator.for_task(*extended(simulator.task, simulator.scaling, extras))
+
+
+def padded(logs: Logs, simulator: Simulator) -> Logs:
+    """The logs that the simulator learned from, with a constant for each of the extras."""
+    scales = {name: simulator.scaling[name] for name in simulator.task.externals if name not in logs.values}
+    constants = {name: scale.decode(np.zeros((logs.rows, scale.width))) for name, scale in scales.items()}
+    return replace(logs, values=logs.values | constants) if constants else logs

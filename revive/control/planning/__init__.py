@@ -1,0 +1,1 @@
+"""Model predictive control: a plan is improved in the simulator before each action."""
