@@ -39,19 +39,9 @@ class Support:
         apart = _nearest(self._logged[odd], self._logged[~odd])
         self._radius = max(float(apart.quantile(_USUAL)) if len(apart) else 0.0, _LEAST_RADIUS)
 
-    def nearest(self, values: Values) -> Tensor:
-        """The logged pair that is nearest to each, for `distance`."""
+    def distance(self, values: Values) -> Tensor:
+        """The distance from normalised values, [..., W], to the nearest logged pair, [...]. Up to 1 is supported."""
         points = self._joined(values) * self._weights
-        return self._logged[_nearest_rows(points.flatten(0, -2), self._logged)].view_as(points)
-
-    def distance(self, values: Values, nearest: Tensor | None = None) -> Tensor:
-        """The distance from normalised values, [..., W], to the nearest logged pair, [...]. Up to 1 is supported.
-
-        With the `nearest` pairs of similar values, it is a quick upper bound.
-        """
-        points = self._joined(values) * self._weights
-        if nearest is not None:
-            return (points - nearest).norm(dim=-1) / self._radius
         return _nearest(points.reshape(-1, points.shape[-1]), self._logged).view(points.shape[:-1]) / self._radius
 
     def outside(self, values: Values) -> Tensor:

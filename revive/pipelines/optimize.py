@@ -89,6 +89,8 @@ def optimize(
     resumed = next(reversed(stored_policies(folder)), None) if resume and controller is None else None
     base, period = resumed.read_record().settings if resumed else ControlSettings(), read_scaling(folder)[0].period
     settings = _settings(base, config, overrides, forecast, period)
+    if settings.forecast.steps and not resumed:
+        settings = _settings(base.with_discounts_for(settings.forecast.steps), config, overrides, forecast, period)
     with LogFile() as log_file, Seeds(seed, chosen_device).borrowing_globals():
         function = read_reward(reward)
         simulator, logs, extras = _with_logs(folder, folder.load(chosen_device), function, data)

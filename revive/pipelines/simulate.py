@@ -74,7 +74,7 @@ def simulate(
     with writing(out):
         replace_file(out / "what_if.csv", as_csv(result, table.logs))
         plot_what_if(result, title, out / "what_if.png")
-    return [f"Simulated {title}.", *_remarks(result)]
+    return [f"Simulated {title}.", *_remarks(result), *(chosen.describe() if chosen and chosen.costly else ())]
 
 
 def _stretch(table: Table, start: int | str | None, steps: int | str | None) -> tuple[int, int]:

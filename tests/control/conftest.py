@@ -1,5 +1,6 @@
 import pytest
-from control_plants import Tank, copied
+import storage_plant
+from control_plants import Tank, copied, optimize
 from loguru import logger
 
 
@@ -46,3 +47,25 @@ def revive_command(capsys):
         return status, " ".join((printed.out + printed.err).split())
 
     return execute
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """The heat store's run, with reward.py beside it. Tests change only copies."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("revive.pipelines.train.summarise", lambda *_: "")
+        return storage_plant.train(tmp_path_factory.mktemp("store"))
+
+
+@pytest.fixture
+def look_ahead(store, tmp_path):
+    """Optimises a copy of that run, which is its `run`, and returns the verdict. Unless `judged`, that is cut short."""
+    run = copied(store, tmp_path / "store")
+
+    def find(settings=None, score=store.parent / "reward.py", judged=False, **arguments):
+        short = {} if judged else {"distances": [], "verdict.horizon": 2, "mpc.rollouts": 2}
+        arguments = {"data": storage_plant.logs(), "forecast": "4h"} | arguments
+        return optimize(run, {"mpc.horizon": storage_plant.AHEAD} | short | (settings or {}), score, **arguments)
+
+    find.run = run
+    return find

@@ -1,5 +1,7 @@
 import json
 import runpy
+import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +27,25 @@ def oven(tmp_path_factory):
 def test_stable_baselines_learns_a_controller_that_works_on_the_true_tank(tmp_path):
     pytest.importorskip("stable_baselines3")
     assert runpy.run_path(str(EXAMPLES / "stable_baselines" / "train.py"))["main"](tmp_path, SIMULATOR, 1500) < 0.7
+
+
+def test_the_day_ahead_page_runs_as_written_and_avoids_the_dear_hours(tmp_path, monkeypatch, revive_command):
+    monkeypatch.chdir(shutil.copytree(EXAMPLES / "day_ahead", tmp_path / "day_ahead"))
+    quick = {
+        "train": ["--config", EXAMPLES.parent / "configs" / "quick.yaml"],
+        "optimize": ["--set", "imitation.steps=50", "verdict.horizon=24", "mpc.simulated_every=12", "distances=[]"],
+    }
+    page = (EXAMPLES.parent / "docs" / "planning.md").read_text(encoding="utf-8")
+    for line in page.split("```sh\n")[1].split("```")[0].splitlines()[1:]:
+        program, first, *words = shlex.split(line, comments=True)
+        if program == "python":
+            schedule = runpy.run_path(first)["main"](Path())
+        else:
+            status, printed = revive_command(first, *words, *quick.get(first, []))
+            assert status == 0, printed
+    assert len(schedule) == 24
+    assert schedule["heater"][schedule["price"] > 0.25].mean() < 0.3 * schedule["heater"].mean()
+    assert schedule["next_room"][3:24].between(19.5, 23.5).all()
 
 
 def test_tuned_gains_are_better_on_the_true_oven_and_get_the_same_verdict(oven):

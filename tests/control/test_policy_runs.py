@@ -2,6 +2,7 @@ import json
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,12 +12,14 @@ from plants import PLANTS, Notes
 
 import revive
 from revive.cluster.packed_job import PolicyLearnerFactory
-from revive.control.actions import choose_actions
+from revive.control.actions import also_reading, choose_actions
 from revive.control.judging.judges import Judges
 from revive.control.judging.ruling import judge
 from revive.control.learner import PolicyJob, PolicyLearner
 from revive.control.reward import read_reward
+from revive.control.survey import surveyed
 from revive.errors import ReviveError
+from revive.serve.policy import DEPLOYED
 from revive.store.files import read_tensors
 from revive.store.recorder import FolderRecorder
 from revive.store.run_folder import RunFolder
@@ -179,6 +182,44 @@ def test_workers_without_the_users_files_stay_in_step(run, reward_file, optimise
     assert notes[0].lines == notes[1].lines
     assert notes[0].figures("gradient_norm", optimiser).min() > 0
     assert all(map(torch.equal, *(learner.model.parameters() for learner in learners)))
+
+
+def surveyed_learner(simulator, job, optimiser, reward):
+    job = replace(job, resolved=surveyed(job.env(simulator, read_reward(reward)), optimiser, job.resolved))
+    job = replace(job, actions=also_reading(job.actions, ["e"] if job.settings.forecast.steps else []))
+    env = job.env(simulator, read_reward(reward))
+    return env, PolicyLearner(job, env, optimiser)
+
+
+def test_no_step_of_a_network_that_looks_ahead_waits_for_the_host():
+    simulator, logs = PLANTS["lags"].learner().simulator, PLANTS["lags"].job().logs
+    limits = [{"column": "u0", "off": -0.5, "min": 0, "min_on": 2, "starts": 1, "per": 5}]
+    forecast = {"steps": 3, "errors": [{"column": "e0", "std": 1}]}
+    job = job_for(simulator.task, logs, limits=limits, forecast=forecast, optimiser="gradient")
+    learner = surveyed_learner(simulator, job, "gradient", lambda data: data["next_x"] - data["previous_u"])[1]
+    for build in learner.phases.values():
+        phase, watch = build(), HostWatch(torch.device("cpu"))
+        phase._step()
+        watch.run(phase._step)
+        assert watch.fault is None
+
+
+@pytest.mark.parametrize("name", [*GRAPHS, "counters", "state-space measurement", "physics and gaps", "denoisers"])
+def test_every_kind_of_graph_can_look_ahead_in_a_verdict_and_once_deployed(name):
+    learner = PLANTS[name].learner()
+    simulator, logs = learner.simulator.requires_grad_(False), learner.context.training.table.logs
+    changes = {"imitation.steps": 1, "gradient.steps": 1, "verdict.horizon": 2, "distances": []}
+    changes |= {"mpc": {"horizon": 3, "gradient_steps": 3, "generations": 1, "samples": 2, "rollouts": 2}}
+    for optimiser in ("mpc", "gradient") if "e" in simulator.task.externals else ("mpc",):
+        forecast = {"steps": 2, "known": ["e"]} if "e" in simulator.task.externals else {}
+        job = job_for(simulator.task, logs, ["u"], **changes, optimiser=optimiser, forecast=forecast)
+        env, search = surveyed_learner(simulator, job, optimiser, lambda data: -data["u"][:, 0].square())
+        search.learn(Notes())
+        assert np.isfinite(judge(Judges(env, searched=True), search.controller).verdict.gain.mean)
+        policy = DEPLOYED[type(search.controller)](search.controller.requires_grad_(False))
+        values = {key: simulator.scaling[key].decode(np.zeros(simulator.scaling[key].width)) for key in policy.inputs}
+        for _ in range(2):
+            assert np.isfinite(policy.infer(values, {key: values[key][None] for key in policy.forecasts})).all()
 
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)

@@ -516,6 +516,51 @@ metadata:
     exports=["policy"],
 )
 
+
+def priced_logs(rng, rows=300):
+    """A pump whose effect comes one step late, and a price that the graph does not know."""
+    (w, u), x = rng.uniform(0, 1, (2, rows)), np.zeros(rows + 1)
+    for t in range(rows):
+        x[t + 1] = 0.7 * x[t] - 0.2 * w[t] + 0.6 * u[t - 1] + 0.02 * rng.normal()
+    return {"x": x[:-1], "w": w, "u": u, "price": rng.uniform(0, 1, rows)}
+
+
+_AHEAD = {"forecast": {"steps": 3, "errors": [{"column": "load", "std": 0.1}]}, "distances": []}
+_PLANS = {"mpc": {"horizon": 4, "gradient_steps": 4, "generations": 1, "samples": 4, "rollouts": 2}}
+_TIMED = {"limits": [{"column": "pump", "off": 0, "min": 0.3, "min_on": 2, "starts": 1, "per": 4}]}
+AHEAD = Case(
+    priced_logs,
+    files={
+        "task.yaml": """\
+metadata:
+  graph:
+    u: [x]
+    next_x: [x, u, w]
+  columns:
+    - level: {dim: x, type: continuous}
+    - load: {dim: w, type: continuous}
+    - pump: {dim: u, type: continuous, min: 0, max: 1}
+  nodes:
+    next_x: {memory: {lags: 1}}
+""",
+        "reward.py": """\
+def get_reward(data):
+    moved = (data["pump"] - data["previous_pump"]).square()
+    return -(data["next_x"] - 1).square() - 0.3 * data["price"] * data["pump"] - 0.1 * moved
+""",
+    },
+    train=training(1, {"model.memory": "none", "free_run.steps": 0, "adversarial.rounds": 0}),
+    policies=[
+        control(1, ["u"], _AHEAD | _TIMED | {"optimiser": "gradient", "gradient": SEARCH | {"critic.width": 4}}),
+        control(2, ["u"], _AHEAD | _PLANS),
+    ],
+    states=["x"],
+    externals=["w"],
+    features={"next_x lags"},
+    stops={"1-gradient", "2-imitation"},
+    exports=["policy"],
+)
+
 CASES = {
     "deep": DEEP,
     "own_code": OWN_CODE,
@@ -526,4 +571,5 @@ CASES = {
     "physics": PHYSICS,
     "noise": NOISE,
     "judged": JUDGED,
+    "ahead": AHEAD,
 }

@@ -81,7 +81,7 @@ def write_inputs(case, folder):
 def rollout_calls(case, logs):
     start = {name: logs[name][_STARTS] for name in case.states}
     given = {name: logs[name][_STARTS[:, None] + np.arange(6)] for name in case.externals}
-    history = {name: array[_STARTS[:, None] + np.arange(-5, 0)] for name, array in logs.items()}
+    history = {name: array[_STARTS[:, None] + np.arange(-5, 0)] for name, array in logs.items() if name != "price"}
     far = {name: logs[name].max(0, keepdims=True) + np.float32([[0.5], [1], [1.5], [2]]) for name in case.states}
     return {
         "mean": {"start": start, "given": given},

@@ -24,7 +24,8 @@ def learn(inputs, run, arguments):
 
 
 def find_policy(inputs, run, arguments, resume=False):
-    revive.optimize(run, inputs / "reward.py", **arguments, device="cpu", resume=resume, quiet=True)
+    data = inputs / "logs.npz" if "forecast.steps" in arguments["config"] else None  # for the price
+    revive.optimize(run, inputs / "reward.py", data, **arguments, device="cpu", resume=resume, quiet=True)
 
 
 def export(run, what, file):
@@ -36,11 +37,16 @@ def rollouts(run, calls):
     return {f"{call}/{name}": cells for call, given in calls.items() for name, cells in env.rollout(**given).items()}
 
 
+def forecast(steps, at):
+    """The three steps after this one, where the last is followed by the first."""
+    return {name: np.stack([steps[(at + lead) % len(steps)][name] for lead in (1, 2, 3)], 1) for name in steps[at]}
+
+
 def actions(run, number, steps):
     """Those of consecutive steps, [T, B, W], and any tuned parameters."""
     policy = revive.load_policy(run, number)
     policy.reset()
-    answers = [policy.infer(step) for step in steps]
+    answers = [policy.infer(step, forecast(steps, at)) for at, step in enumerate(steps)]
     answers = [answer if isinstance(answer, dict) else {policy.actions[0]: answer} for answer in answers]
     found = {name: np.stack([answer[name] for answer in answers]) for name in policy.actions}
     return found | getattr(policy, "parameters", {})

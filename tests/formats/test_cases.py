@@ -17,6 +17,7 @@ from formats.stored import (
     expected,
     export,
     find_policy,
+    forecast,
     learn,
     metrics,
     rollouts,
@@ -65,8 +66,8 @@ def play(file, steps):
     session, answers = onnxruntime.InferenceSession(file), []
     inputs, names = session.get_inputs(), [each.name for each in session.get_outputs()]
     memory = np.zeros((len(steps[0]["x"]), inputs[-1].shape[1]))
-    for step in steps:
-        values = step | {"memory": memory}
+    for at, step in enumerate(steps):
+        values = step | {"memory": memory} | {f"forecast_{name}": cells for name, cells in forecast(steps, at).items()}
         answer = session.run(None, {each.name: np.float32(values[each.name]) for each in inputs})
         answers.append(dict(zip(names, answer, strict=True)))
         memory = answers[-1].pop("next_memory", None)

@@ -10,8 +10,8 @@ from revive.control.planning.space import Past, PlanSpace
 
 Score = Callable[[Tensor], Tensor]
 """From plans, [N, C, D, W], to what each is worth, [N, C]."""
-_FIRST_STEP, _LAST_STEP = 0.15, 0.002  # of a column's range
-_MOMENTUM, _DECAY = 0.8, 0.95
+_FIRST_STEP, _LAST_STEP = 0.2, 0.002
+_MOMENTUM, _DECAY = 0.7, 0.95
 _SWEEPS = 3
 
 
@@ -23,11 +23,12 @@ def best_of(plans: Tensor, worth: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def ascended(
-    space: PlanSpace, score: Score, plan: Tensor, first: Tensor, steps: int, late: Callable[[], bool]
+    space: PlanSpace, score: Score, plan: Tensor, first: Tensor, reach: Tensor, steps: int, late: Callable[[], bool]
 ) -> Tensor:
     """Projected Adam (Kingma and Ba 2015), in which a grid or a switch may take any value between its ends.
 
-    `first`, [N, W], is the action before the plan, or NaN. Limits on change hold only roughly.
+    `first`, [N, W], is the action before the plan, or NaN. Steps are shares of `reach`, [W]. Limits on change hold
+    only roughly.
     """
     moving, slowed = space.free & space.numeric, space.change.isfinite() & ~space.stepped
     best, highest = plan, plan.new_full((len(plan),), -torch.inf)
@@ -45,7 +46,7 @@ def ascended(
         mean, square = mean.lerp(gradient, 1 - _MOMENTUM), square.lerp(gradient.square(), 1 - _DECAY)
         # Decisions that a limit ties together share one scale, or the projection would lead to a wrong optimum.
         scale = (torch.where(slowed, square.mean(1, keepdim=True), square) / (1 - _DECAY**step)).sqrt() + 1e-12
-        size = _FIRST_STEP * (_LAST_STEP / _FIRST_STEP) ** (step / steps) * moving * (space.high - space.low)
+        size = (_LAST_STEP + _FIRST_STEP * (1 - step / steps) ** 1.5) * moving * reach
         plan = (plan + size * mean / (1 - _MOMENTUM**step) / scale).clamp(space.low, space.high)
         if any_slowed:
             plan = _slowed(plan, first, torch.where(slowed, space.change, torch.inf))

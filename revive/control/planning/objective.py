@@ -32,11 +32,7 @@ class Objective:
             offsets = (settings.margin * signs * torch.tensor(errors)).to(simulator.device)
             self._offsets |= {name: offsets, task.base(name): offsets}
 
-    def nearest(self, values: Values) -> Tensor | None:
-        """The logged rows that are nearest to the members' mean, for plans that differ little from these."""
-        return None if self._region is None else self._region.nearest(self._mean(values))
-
-    def __call__(self, values: Values, before: Values, nearest: Tensor | None = None) -> Tensor:
+    def __call__(self, values: Values, before: Values) -> Tensor:
         """[B], in standard deviations of the logged reward, from rollouts, [M, T, B, W].
 
         `before`, [B, W], holds the previous values that the reward reads, or NaN. The members' mean counts, less the
@@ -53,7 +49,8 @@ class Objective:
         for constraint, scale in zip(self._constraints, self._scales.limits, strict=True):
             worth = worth - self.settings.limit_weight * scale * constraint.excess(values) * running
         if self._region is not None:
-            distance = self._region.distance(self._mean(values), nearest)
+            mean = {name: self.simulator.scaling[name].mean(values[name]) for name in self._region.variables}
+            distance = self._region.distance(mean)
             worth = worth - self.settings.caution * distance_cost(distance) * running
         returns = worth.sum(1)
         spread = (returns.var(0, correction=0) + 1e-8).sqrt()
@@ -71,7 +68,3 @@ class Objective:
         }
         earned, above, below = self.reward(shifted, running.repeat(3, 1, 1)).chunk(3)
         return torch.minimum(earned, (above + below) / 2)
-
-    def _mean(self, values: Values) -> Values:
-        assert self._region is not None
-        return {name: self.simulator.scaling[name].mean(values[name]) for name in self._region.variables}

@@ -8,10 +8,11 @@ from torch import Generator, Tensor, nn
 from revive.control.controller import ControllerSetup, LearnedController
 from revive.control.forecast import Forecast
 from revive.control.planning.objective import Objective
-from revive.control.planning.receding import Receding
+from revive.control.planning.receding import MOST_CELLS, Receding, linearised_cells
 from revive.control.planning.space import PlanSpace
 from revive.control.policy.network import Policy, fold
 from revive.dataset import Rows, Values
+from revive.errors import ReviveError
 from revive.evaluation.wording import counted, span
 from revive.model import Acting, State, stores
 from revive.task import ControlSettings
@@ -33,6 +34,11 @@ class Planner(LearnedController):
         # [1, 1] how far a plan may be from the clone. At 0 there is no plan, and the clone acts.
         self.distance = nn.Buffer(torch.full((1, 1), 0.0 if settings.attempts else _UNBOUNDED))
         self.space, self.forecast = PlanSpace(setup), Forecast(task, scaling, actions, settings.forecast)
+        if linearised_cells(setup, self.space, 1) > MOST_CELLS:
+            raise ReviveError(
+                f"A plan of {self.space.steps:,} steps is too large for this plant. Lower mpc.horizon, or hold each "
+                "action for several steps with action_steps."
+            )
         self.every = settings.mpc.simulated_every or max(1, self.space.steps // _PLANS_IN_A_HORIZON)
         self._first_plan: Values = {}
 

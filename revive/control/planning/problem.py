@@ -1,7 +1,7 @@
 """One decision's task: from a state and a forecast, improve a plan."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -10,7 +10,7 @@ from torch import Generator, Tensor
 
 from revive.control.planning.improvers import ascended, best_of, evolved, mutated
 from revive.control.planning.objective import Objective
-from revive.control.planning.responses import Responses
+from revive.control.planning.responses import Responses, Simulate
 from revive.control.planning.space import Past, PlanSpace
 from revive.control.policy.network import Policy
 from revive.control.resolved import PlanShape
@@ -73,15 +73,16 @@ class Problem:
         given = self.externals.keys() | {name for name, free in self._free.items() if free}
         responses = Responses(space, self.objective.simulator.scaling, self.simulate, plan, settings.probes, given)
         stop = self.deadline - 1.5 * (time.monotonic() - began)  # leaves time for the last rollouts
-        nearest, usual = self.objective.nearest(responses.nominal), self._usual(responses.nominal)
-        score = partial(self._score, responses, nearest=nearest, usual=usual)
+        usual = self._usual(responses.nominal)
+        score = partial(self._score, responses, usual)
 
         def late() -> bool:
             return time.monotonic() > stop
 
         new = plan
         if self.shape.gradients:
-            new = ascended(space, score, plan, space.joined(self.before), settings.gradient_steps, late)
+            reach = torch.minimum(space.high - space.low, 4 * self.distance * self._logged_std)
+            new = ascended(space, score, plan, space.joined(self.before), reach, settings.gradient_steps, late)
         if self.shape.samples:
             starts = torch.cat([plan[:, None], space.allowed(new[:, None], self.past, diffusing=True)], 1)
             new = evolved(space, score, starts, self.past, settings.generations, settings.samples, generator, late)
@@ -90,7 +91,7 @@ class Problem:
             plans = torch.cat([plans, mutated(space, new, -(-settings.samples // 2), generator)], 1)
         plans = space.allowed(plans, self.past)
         rollouts = self.simulate(plans)
-        worth = self._score(lambda _: rollouts, plans, None, usual)
+        worth = self._score(lambda _: rollouts, usual, plans)
         chosen = worth.argmax(1) + plans.shape[1] * torch.arange(len(plans), device=plans.device)
         return best_of(plans, worth)[0], {name: cells[:, :, chosen] for name, cells in rollouts.items()}
 
@@ -99,13 +100,10 @@ class Problem:
         masks = zip(self.space.scaling, self.space.free.split(self.space.widths), strict=True)
         return {name: bool(free.all()) for name, free in masks}
 
-    def _score(
-        self, simulate: Callable[[Tensor], Values], plans: Tensor, nearest: Tensor | None, usual: Tensor
-    ) -> Tensor:
+    def _score(self, simulate: Simulate, usual: Tensor, plans: Tensor) -> Tensor:
         count, space = plans.shape[1], self.space
         before = {name: self.before[name].repeat_interleave(count, 0) for name in self.objective.reward.previous}
-        nearest = None if nearest is None else nearest.repeat_interleave(count, 1)
-        worth = self.objective(simulate(plans), before, nearest).view(-1, count)
+        worth = self.objective(simulate(plans), before).view(-1, count)
         gaps = ((plans - usual[:, None]) / self._logged_std)[..., space.free]
         columns = (1 / space.together.sum(1))[space.free].sum()
         distance = (gaps.square().sum(-1).mean(-1) / columns + 1e-8).sqrt()

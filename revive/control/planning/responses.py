@@ -38,7 +38,7 @@ class Responses:
         values = {name: cells.unflatten(2, (count, -1)) for name, cells in rollouts.items()}
         self.nominal = {name: cells[:, :, :, 0] for name, cells in values.items()}
         """The plan's own rollout, [M, T, N, W]."""
-        self._moved = [name for name in values if name not in given]
+        self._moved = [name for name in values if name not in given] or list(space.scaling)
         gaps = [scaling[name].difference(values[name][:, :, :, 1:], values[name][:, :, :, :1]) for name in self._moved]
         self._widths = [each.shape[-1] for each in gaps]
         slopes = torch.cat(gaps, -1).nan_to_num(0, 0, 0).unflatten(3, (len(probed), -1)) / sizes[..., None]

@@ -1,5 +1,6 @@
 """The policy: a network for each action. One set of weights serves all members, whose axis joins the batch."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,7 @@ from revive.task import NetworkShape
 _LEAST_STD = 0.02  # normalised; a rare event is not blown up beyond 100 units
 _LEAST_VARIANCE = 0.01  # of a direction among standardised inputs, below which it is not stretched further
 _FARTHEST = 1e4  # normalised; a wild reading saturates the action, and does not overflow to NaN
+_MINOR_COLUMNS = 8
 _KEEPER = NetworkShape(width=64)
 
 
@@ -33,15 +35,21 @@ class Whitener(nn.Module):
         self.mean = nn.Buffer(torch.zeros(1, width))
         self.matrix = nn.Buffer(torch.eye(width)[None])
 
-    def fit(self, logged: Tensor) -> None:
-        """To rows, [N, width]. A flat column gets no gain, so a slightly different reading later moves nothing."""
+    def fit(self, logged: Tensor, minor: int = 0) -> None:
+        """To rows, [N, width]. A flat column gets no gain, so a slightly different reading later moves nothing.
+
+        The last `minor` columns are only standardised, and count as a few together. They are many and much alike, and
+        their small differences would drown the others.
+        """
         logged = logged.double()
         mean, std = logged.mean(0), logged.std(0, correction=0)
         gain = torch.where(std > 1e-6, 1 / std.clamp(min=_LEAST_STD), 0.0)
-        standard = (logged - mean) * gain
+        standard = ((logged - mean) * gain)[:, : logged.shape[1] - minor]
         variances, directions = torch.linalg.eigh(standard.T @ standard / len(logged))
         self.mean.copy_(mean)
-        self.matrix.copy_(gain[:, None] * (directions * variances.clamp(min=_LEAST_VARIANCE).rsqrt()) @ directions.T)
+        whitening = (directions * variances.clamp(min=_LEAST_VARIANCE).rsqrt()) @ directions.T
+        quiet = math.sqrt(_MINOR_COLUMNS / max(minor, _MINOR_COLUMNS)) * torch.eye(minor).to(whitening)
+        self.matrix.copy_(gain[:, None] * torch.block_diag(whitening, quiet))
 
     def forward(self, cells: Tensor) -> Tensor:
         return (cells - self.mean) @ self.matrix[0]
@@ -92,7 +100,7 @@ class Actor(nn.Module):
         if self.lookout:
             self.lookout.fit(rows)
         complete = rows.window.complete((*self.inputs, self.name))
-        self.whitener.fit(self.logged(rows)[complete])
+        self.whitener.fit(self.logged(rows)[complete], self.lookout.width if self.lookout else 0)
         self.action_space.fit(rows.window.values[self.name][complete])
 
     def logged(self, rows: Rows) -> Tensor:

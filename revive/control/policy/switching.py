@@ -61,7 +61,7 @@ class Switching(nn.Module):
         count = self.columns
         if timers is None:
             timers = action.new_zeros(*action.shape[:-1], self.width)
-        on, recent = self._is_on(action), timers[..., 2 * count :]
+        on, recent = self._is_on(action), timers[..., 2 * count :].expand(*action.shape[:-1], -1)
         state = torch.where(known, 2 * on.double() - 1, 0.0)
         switched = known & (state * timers[..., :count] < 0.5)
         wait = torch.where(switched, torch.where(on, self.min_on, self.min_off), timers[..., count : 2 * count])

@@ -106,7 +106,7 @@ class SearchSettings(Section):
 
 class CriticSettings(SearchSettings):
     gamma: float = Field(default=0.99, ge=0, lt=1)
-    """The discount for each step."""
+    """The discount for each step. With a forecast of H steps, the default is at least 1 - 1 / (3 H)."""
     critic: NetworkShape = NetworkShape(width=64)
     """The network that estimates returns."""
     critic_lr: float = Field(default=3e-3, gt=0)
@@ -225,6 +225,13 @@ class ControlSettings(Section):
     mpc: MPCSettings = MPCSettings()
     verdict: VerdictSettings = VerdictSettings()
     run: RunSettings = RunSettings()
+
+    def with_discounts_for(self, forecast_steps: int) -> Self:
+        """A discount that fades within the forecast would make it pay to put everything off."""
+        sections = {name: section for name, section in self if isinstance(section, CriticSettings)}
+        least = round(1 - 1 / (3 * max(forecast_steps, 1)), 5)
+        raised = {name: each.model_copy(update={"gamma": max(each.gamma, least)}) for name, each in sections.items()}
+        return self.model_copy(update=raised)
 
     @property
     def plans(self) -> bool:
