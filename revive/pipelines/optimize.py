@@ -13,9 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from revive.cluster.packed_job import PolicyLearnerFactory, reward_files
-from revive.control.actions import Actions, Columns, also_reading, choose_actions
-from revive.control.extras import Extras, extras_read, with_extras
-from revive.control.forecast import Forecast
+from revive.control.actions import Columns
 from revive.control.horizon import typical_length
 from revive.control.judging.choice import choose
 from revive.control.judging.judges import Judges
@@ -23,19 +21,14 @@ from revive.control.judging.ruling import Comparison, judge
 from revive.control.judging.views import plot_verdict, verdict_table
 from revive.control.learner import PolicyJob, PolicyLearner, around_for, choose_optimiser
 from revive.control.model_env import ModelEnv
-from revive.control.policy.parameters import tuned_actions
 from revive.control.policy.user_controller import ControllerSource, UserController
 from revive.control.resolved import Resolved
-from revive.control.reward import Reward, RewardSource, known_keys, read_reward
+from revive.control.reward import Reward, RewardSource, read_reward
 from revive.control.starts import logged_table, spaced_rows
 from revive.control.survey import surveyed
-from revive.dataset import fit_scaling, scaling_to_json
-from revive.errors import ReviveError, suggest
-from revive.logs.clock import to_steps
-from revive.logs.logs import Logs
-from revive.logs.reading import read_as_in_training
+from revive.errors import ReviveError
 from revive.logs.sources import Data, File
-from revive.model import Simulator
+from revive.pipelines.control_inputs import actions_for, as_names, control_settings, with_logs
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.episodes import Episodes
 from revive.serve.gym_env import SimulatorEnv, SimulatorVectorEnv
@@ -54,7 +47,7 @@ from revive.store import (
     write_files,
     write_weights,
 )
-from revive.task import Config, ControlSettings, UserFunction, read_settings, with_externals
+from revive.task import Config, ControlSettings
 from revive.training import Seeds, choose_device
 
 
@@ -88,13 +81,15 @@ def optimize(
     chosen_device = choose_device("cpu" if cluster else device)
     resumed = next(reversed(stored_policies(folder)), None) if resume and controller is None else None
     base, period = resumed.read_record().settings if resumed else ControlSettings(), read_scaling(folder)[0].period
-    settings = _settings(base, config, overrides, forecast, period)
+    settings = control_settings(base, config, overrides, forecast, period)
     if settings.forecast.steps and not resumed:
-        settings = _settings(base.with_discounts_for(settings.forecast.steps), config, overrides, forecast, period)
+        settings = control_settings(
+            base.with_discounts_for(settings.forecast.steps), config, overrides, forecast, period
+        )
     with LogFile() as log_file, Seeds(seed, chosen_device).borrowing_globals():
         function = read_reward(reward)
-        simulator, logs, extras = _with_logs(folder, folder.load(chosen_device), function, data)
-        actions, tunes = _plan(simulator, as_names(nodes), settings, extras, judging=controller is not None)
+        simulator, logs, extras = with_logs(folder, folder.load(chosen_device), function, data)
+        actions, tunes = actions_for(simulator, as_names(nodes), settings, extras, judging=controller is not None)
         resolved = Resolved(extras=dict(extras), reward_file=None if callable(reward) else Path(reward).name)
         job = PolicyJob(actions, tunes, logs, settings, seed, resolved=resolved)
         env = job.env(simulator, function, judging=controller is not None)
@@ -145,84 +140,18 @@ def make_env(
             raise ReviveError(f"`{name}` must be a whole number, at least 1, but is {count!r}.")
     folder = RunFolder(run)
     simulator, function = folder.load(choose_device(device)), read_reward(reward)
-    settings = _settings(ControlSettings(), config, (), forecast, simulator.task.period)
+    settings = control_settings(ControlSettings(), config, (), forecast, simulator.task.period)
     if settings != ControlSettings(forecast=settings.forecast):
         raise ReviveError("An environment takes only the settings under `forecast`. Leave the others out of `config`.")
-    simulator, logs, extras = _with_logs(folder, simulator, function, data)
+    simulator, logs, extras = with_logs(folder, simulator, function, data)
     table, scorer = logged_table(simulator, logs), Reward(function, simulator)
-    actions = _plan(simulator, as_names(nodes), settings, extras, judging=True)[0]
+    actions = actions_for(simulator, as_names(nodes), settings, extras, judging=True)[0]
     logged = spaced_rows(simulator, table, 256)
     scorer.fit(scorer.with_previous(logged), logged.window.complete(logged.values))
     horizon = horizon or typical_length(table.logs.ends - table.logs.begins, table.logs.terminal)
     around = around_for(simulator, actions, settings, Resolved())
     episodes = Episodes(simulator, table, scorer, actions, int(num_envs or 1), int(horizon), around)
     return SimulatorEnv(episodes) if num_envs is None else SimulatorVectorEnv(episodes)
-
-
-def logs_for(folder: RunFolder, simulator: Simulator, data: Data | None) -> Logs:
-    if data is None:
-        return read_sample(folder.sample)[0]
-    return read_as_in_training(simulator.task, data, simulator.settings)
-
-
-def as_names(nodes: str | Sequence[str]) -> list[str]:
-    return [nodes] if isinstance(nodes, str) else list(nodes)
-
-
-def _settings(
-    base: ControlSettings,
-    config: Config,
-    overrides: Sequence[str] | Mapping[str, Any],
-    forecast: int | str | None,
-    period: float | None,
-) -> ControlSettings:
-    if forecast is not None:
-        steps = to_steps(forecast, period, "--forecast")
-        if isinstance(overrides, Mapping):
-            overrides = {**overrides, "forecast.steps": steps}
-        else:
-            overrides = [*as_names(overrides), f"forecast.steps={steps}"]
-    return read_settings(base, config, overrides, period)
-
-
-def _with_logs(
-    folder: RunFolder, simulator: Simulator, reward: UserFunction, data: Data | None
-) -> tuple[Simulator, Logs, Extras]:
-    """The simulator with any externals that only the reward reads, the logs, and those externals' scaling."""
-    if not (names := extras_read(reward, simulator.task)):
-        return simulator, logs_for(folder, simulator, data), {}
-    lacks = (
-        f"{reward.where} reads {names[0]!r}, which is not in the graph. {suggest(names[0], known_keys(simulator.task))}"
-    )
-    if data is None:
-        raise ReviveError(
-            f"{lacks} If it is a further column of the logs, such as a price, give those with --data.\n"
-            f"The graph gives the keys {', '.join(simulator.task.columns)}, and its columns' short names."
-        )
-    task = with_externals(simulator.task, names)
-    try:
-        logs = read_as_in_training(task, data, simulator.settings)
-    except ReviveError as error:
-        raise ReviveError(f"{lacks} So it was looked for in the data. {error}") from error
-    extras = {name: scale for name, scale in scaling_to_json(fit_scaling(task, logs)).items() if name in names}
-    return with_extras(simulator, extras), logs, extras
-
-
-def _plan(
-    simulator: Simulator, nodes: list[str], settings: ControlSettings, extras: Extras, judging: bool
-) -> tuple[Actions, bool]:
-    """The actions, and whether it is their controller's parameters that are searched."""
-    task = simulator.task
-    by_itself = settings.optimiser == "auto" and task.tunable and not (nodes or settings.plans)
-    if judging or not (settings.optimiser == "tuning" or by_itself):
-        actions = choose_actions(task, nodes, settings.inputs)
-        forecast = Forecast(task, simulator.scaling, actions, settings.forecast)
-        return also_reading(actions, (*forecast.variables, *(() if settings.inputs else extras))), False
-    if not task.tunable:
-        raise ReviveError("optimiser is tuning, but the task file lists nothing under `tunable`.")
-    if nodes or settings.inputs or settings.action_steps > 1:
-        raise ReviveError("Tuning keeps your controller as it is. Leave out --node, inputs and action_steps.")
-    return {name: task.nodes[name].inputs if name in task.nodes else () for name in tuned_actions(task)}, True
 
 
 def search_policy(

@@ -23,7 +23,7 @@ from revive.evaluation.wording import percent
 from revive.logs.clock import row_text, steps_text, to_row, to_steps
 from revive.logs.sources import Data, File
 from revive.model import Simulator, check_temperature
-from revive.pipelines.optimize import as_names, logs_for
+from revive.pipelines.control_inputs import as_names, logs_for
 from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample, replace_file
 from revive.task import ControlSettings, read_settings
 from revive.training import Seeds

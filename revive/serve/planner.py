@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from loguru import logger
 
 from revive.control.actions import leaves
 from revive.control.planning.planner import Planner
@@ -25,7 +26,7 @@ class DeployedPlanner:
         """Begins an episode, with no history. With the plant's `previous` actions, all limits hold from the start."""
         self._loop: Receding | None = None
         self._last = {} if previous is None else read_inputs(previous, self.actions, self._simulator.scaling)[0]
-        self._single = False
+        self._single = self._warned = False
 
     @torch.no_grad()
     def infer(self, values: Given, forecast: Given | None = None, applied: Given | None = None) -> np.ndarray | Arrays:
@@ -45,6 +46,9 @@ class DeployedPlanner:
             self._loop.begin(self._first_rows(self._encoded(last), batch))
         self._loop.observe(present, self._encoded(last), {name: torch.from_numpy(last[name]) for name in last})
         actions = self._loop.decide(lambda: planner.forecast.only_known(present, self._encoded(ahead)))
+        if self._loop.overdue and not self._warned:
+            self._warned = True
+            logger.warning("No plan was finished within mpc.seconds, so the last plan or the clone acts.")
         self._last, self._single = {name: action.numpy() for name, action in actions.items()}, single
         return answer({name: action.copy() for name, action in self._last.items()}, single)
 

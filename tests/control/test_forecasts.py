@@ -16,8 +16,8 @@ from revive.control.learner import around_for
 from revive.control.starts import logged_table, same_for_all
 from revive.errors import ReviveError
 from revive.model import pick_point
+from revive.pipelines.control_inputs import logs_for
 from revive.pipelines.export import export
-from revive.pipelines.optimize import logs_for
 from revive.pipelines.simulate import simulate
 from revive.store import RunFolder, finished_policy, read_sample, read_scaling
 from revive.task import ForecastSettings

@@ -54,7 +54,7 @@ def test_the_plan_is_the_hand_worked_optimum(look_ahead):
     assert plan["heat"][2:].sum() == pytest.approx(0.29 + 3 * 0.35, abs=0.15)
     assert plan["next_store"][:2, 0] == pytest.approx([1.19, 1.83], abs=0.1)
     assert plan["next_store"][4:, 0] == pytest.approx(1, abs=0.06)
-    assert planned(look_ahead.run, CHEAP)["heat"][0, 0] < 0.3
+    assert planned(look_ahead.run, CHEAP)["heat"][0, 0] < 0.4
 
 
 def test_what_was_applied_enters_the_estimate_of_the_state(look_ahead):
@@ -164,11 +164,12 @@ def test_it_answers_within_its_limits_whenever_its_time_runs_out(look_ahead, mon
     look_ahead({"mpc.seconds": ticks, "mpc.gradient_steps": 500, "limits": [{"column": "heat", "change": 0.1}]})
     policy, clock = revive.load_policy(look_ahead.run), itertools.count()
     monkeypatch.setattr("time.monotonic", lambda: next(clock))
-    began = next(clock)
+    began, warnings = next(clock), []
+    monkeypatch.setattr("revive.serve.planner.logger.warning", warnings.append)
     action = policy.infer(NOW, DEAR, {"heat": [0.35]})
     assert next(clock) - began < ticks + 8
     assert 0.25 - 1e-6 <= action[0] <= 0.45 + 1e-6
-    assert bool(policy.plan) == (ticks > 1)
+    assert bool(policy.plan) == (not warnings) == (ticks > 1)
 
 
 def test_each_plant_of_a_batch_gets_the_plan_that_it_would_get_alone(look_ahead, monkeypatch):

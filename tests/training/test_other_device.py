@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 import torch
 from other_device import other_device
-from plants import PLANTS, SQUARED_LOSS, train
+from plants import PLANTS, SQUARED_LOSS, Notes, train
 from wrapping_plants import wrapping
 
+from revive.control.learner import PolicyJob, PolicyLearner
+from revive.control.reward import read_reward
+from revive.control.survey import surveyed
 from revive.learn.adversarial.precision import rounding_errors
 from revive.serve.simulator import Environment
+from revive.task import ControlSettings, read_settings
 from revive.training.gpu.host_watch import HostWatch
 
 RULE = "def get_reward(data, graph):\n    return graph.processor.deprocess_torch(data)['x']\n"
@@ -31,6 +35,30 @@ BUSY = {
     },
     "adversarial.matcher": {"history": 1, "history_every": 1, "normalization": "bn"},
 }
+
+
+@pytest.mark.parametrize("optimiser", ["mpc", "gradient"])
+@pytest.mark.filterwarnings("ignore:.*to a meta parameter")
+def test_controllers_that_look_ahead_run_on_another_device(optimiser, monkeypatch):
+    monkeypatch.setattr("revive.control.model_env.Generator", lambda _: torch.Generator())
+    changes = {"optimiser": optimiser, "imitation.steps": 1, "gradient": {"steps": 1, "batch": 4, "horizon": 2}}
+    changes |= {"forecast": {"steps": 2, "errors": [{"column": "e0", "std": 1}]}, "distances": [], "verdict.horizon": 4}
+    changes |= {"mpc": {"horizon": 3, "gradient_steps": 2, "generations": 1, "samples": 2}}
+    changes |= {"limits": [{"column": "u0", "off": -0.5, "min": 0, "change": 0.5, "min_on": 2}]}
+    reward, settings = (
+        read_reward(lambda data: data["next_x"] - data["previous_u"]),
+        read_settings(ControlSettings(), changes),
+    )
+    with other_device() as device:
+        learner = PLANTS["lags"].learner(device=device)
+        simulator = learner.simulator.requires_grad_(False)
+        job = PolicyJob({"u": ("e", "x")}, False, learner.context.training.table.logs, settings, 0)
+        job = replace(job, resolved=surveyed(job.env(simulator, reward), optimiser, job.resolved))
+        search = PolicyLearner(job, job.env(simulator, reward), optimiser)
+        search.learn(Notes())
+        rows = search.env.starts.sample(2, 3)
+        rollout = search.env.rollout(rows, search.controller.acting(rows), search.env.fixed_noise(0))
+        assert rollout.reward.isfinite().all()
 
 
 def test_the_stand_in_refuses_what_a_gpu_would():

@@ -91,13 +91,18 @@ class Receding:
             self._plan, self._age = torch.cat([self._plan[:, 1:], self._plan[:, -1:]], 1), self._age + space.held
             if 2 * self._age > space.steps + self.every:  # no round has finished in time for so long
                 self._plan, self._expected = None, {}
-        if due and self._plans and (self._plan is None or self._age >= self.every):
+        if due and self.overdue:
             with suppress(OutOfTime):
                 self._improve(self._problem(forecast()))
         if due:
             self._wanted = self._first_action()
         self._steps += 1
         return {name: limiter.allowed(self._wanted[name], self._past[name]) for name, limiter in space.limiters.items()}
+
+    @property
+    def overdue(self) -> bool:
+        """Whether a new plan is needed. After `decide`, that means that its time ran out."""
+        return self._plans and (self._plan is None or self._age >= self.every)
 
     def expected(self) -> Values:
         """The members' mean along the latest plan, [N, T, W], from this step on. Empty while the clone acts."""
@@ -128,11 +133,8 @@ class Receding:
             plans, rollouts = zip(
                 *(problem.part(part).improved(plan[part], Generator().manual_seed(seed)) for part in parts), strict=True
             )
-            self._plan = plan = torch.cat(plans)
-            self._expected, self._age = (
-                {name: torch.cat([each[name] for each in rollouts], 2) for name in rollouts[0]},
-                0,
-            )
+            self._plan, self._age = (plan := torch.cat(plans)), 0
+            self._expected = {name: torch.cat([each[name] for each in rollouts], 2) for name in rollouts[0]}
         self.simulator.raise_faults()
 
     def _first_action(self) -> Values:
