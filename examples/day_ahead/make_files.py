@@ -11,12 +11,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-DAYS, AHEAD = 42, 25  # of logs; hours of prices and weather after them
+DAYS, AHEAD = 112, 25  # of logs; hours of prices and weather after them
 
 
 def main(folder: Path) -> None:
     rng, rows = np.random.default_rng(0), 24 * DAYS
-    times = pd.date_range("2025-01-06", periods=rows + AHEAD, freq="1h")
+    times = pd.date_range("2024-10-28", periods=rows + AHEAD, freq="1h")
     hour, elapsed = times.hour.to_numpy(), np.arange(len(times))
 
     def wandering(every: int, low: float, high: float) -> np.ndarray:

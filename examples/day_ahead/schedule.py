@@ -1,4 +1,4 @@
-"""Writes the next 24 hours' schedule.csv, from the run and the three tables in a folder.
+"""Writes tomorrow's schedule.csv, from the run and the three tables in a folder.
 
 python schedule.py [FOLDER]
 """
@@ -10,7 +10,7 @@ import pandas as pd
 
 import revive
 
-HOURS = 24
+HOURS = 25  # the last logged hour, and tomorrow
 HISTORY = 24  # rows from which the planner estimates the heat in the slab
 
 
@@ -25,6 +25,8 @@ def main(folder: Path) -> pd.DataFrame:
         forecast = {name: rows[[name]].iloc[now + 1 :] for name in policy.forecasts}
         policy.infer(values, forecast, applied)
         applied = {"heater": [rows["heater"].iloc[now]]}
+    if not policy.plan:
+        sys.exit("There is no plan: the clone of the old controller acts. See the verdict in run/policies.")
     plan = {name: cells[:HOURS, 0] for name, cells in policy.plan.items()}
     schedule = pd.DataFrame(plan, rows.index[HISTORY - 1 :][:HOURS])
     schedule = schedule[["price", "outside", "heater", "next_room"]].round(2)

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from revive.control.actions import Actions, also_reading, choose_actions
-from revive.control.extras import Extras, extras_read, with_extras
+from revive.control.extras import Extras, extras_read, with_extras, with_gaps_held
 from revive.control.forecast import Forecast
 from revive.control.policy.parameters import tuned_actions
 from revive.control.reward import known_keys
 from revive.dataset import fit_scaling, scaling_to_json
-from revive.errors import ReviveError, suggest
+from revive.errors import ReviveError
 from revive.logs.clock import to_steps
 from revive.logs.logs import Logs
 from revive.logs.reading import read_as_in_training
@@ -19,7 +19,7 @@ from revive.store import (
     RunFolder,
     read_sample,
 )
-from revive.task import Config, ControlSettings, UserFunction, read_settings, with_externals
+from revive.task import FARTHEST_AHEAD, Config, ControlSettings, UserFunction, near_miss, read_settings, with_externals
 
 
 def logs_for(folder: RunFolder, simulator: Simulator, data: Data | None) -> Logs:
@@ -41,6 +41,8 @@ def control_settings(
 ) -> ControlSettings:
     if forecast is not None:
         steps = to_steps(forecast, period, "--forecast")
+        if not 0 <= steps <= FARTHEST_AHEAD:
+            raise ReviveError(f"--forecast must be from 0 to {FARTHEST_AHEAD:,} steps, but is {steps:,}.")
         if isinstance(overrides, Mapping):
             overrides = {**overrides, "forecast.steps": steps}
         else:
@@ -54,9 +56,9 @@ def with_logs(
     """The simulator with any externals that only the reward reads, the logs, and those externals' scaling."""
     if not (names := extras_read(reward, simulator.task)):
         return simulator, logs_for(folder, simulator, data), {}
-    lacks = (
-        f"{reward.where} reads {names[0]!r}, which is not in the graph. {suggest(names[0], known_keys(simulator.task))}"
-    )
+    lacks = f"{reward.where} reads {', '.join(map(repr, names))}, which is not in the graph."
+    if nearest := near_miss(names[0], known_keys(simulator.task)):
+        lacks += f" Did you mean {nearest!r}?"
     if data is None:
         raise ReviveError(
             f"{lacks} If it is a further column of the logs, such as a price, give those with --data.\n"
@@ -64,9 +66,13 @@ def with_logs(
         )
     task = with_externals(simulator.task, names)
     try:
-        logs = read_as_in_training(task, data, simulator.settings)
+        logs = with_gaps_held(read_as_in_training(task, data, simulator.settings), names)
     except ReviveError as error:
-        raise ReviveError(f"{lacks} So it was looked for in the data. {error}") from error
+        raise ReviveError(
+            f"{lacks} So it was looked for in the data, which gave this error:\n{error}\n"
+            "The reward must use the column's whole header. A table of its own needs the time column and the format "
+            "of the logs, and must cover their times."
+        ) from error
     extras = {name: scale for name, scale in scaling_to_json(fit_scaling(task, logs)).items() if name in names}
     return with_extras(simulator, extras), logs, extras
 

@@ -83,9 +83,7 @@ def optimize(
     base, period = resumed.read_record().settings if resumed else ControlSettings(), read_scaling(folder)[0].period
     settings = control_settings(base, config, overrides, forecast, period)
     if settings.forecast.steps and not resumed:
-        settings = control_settings(
-            base.with_discounts_for(settings.forecast.steps), config, overrides, forecast, period
-        )
+        settings = control_settings(base.looking_ahead(settings.forecast.steps), config, overrides, forecast, period)
     with LogFile() as log_file, Seeds(seed, chosen_device).borrowing_globals():
         function = read_reward(reward)
         simulator, logs, extras = with_logs(folder, folder.load(chosen_device), function, data)

@@ -8,7 +8,7 @@ import torch
 
 from revive.control.actions import choose_actions
 from revive.control.controller import Controller
-from revive.control.extras import with_extras
+from revive.control.extras import with_extras, with_gaps_held
 from revive.control.forecast import ONLY_NOW, Around
 from revive.control.learner import around_for
 from revive.control.policy.user_controller import ControllerSource, UserController
@@ -58,8 +58,8 @@ def simulate(
     with Seeds(seed, torch.device("cpu")).borrowing_globals():
         simulator = folder.load()
         stored = None if policy is False else finished_policy(folder, None if policy is True else policy)
-        simulator = with_extras(simulator, stored.read_record().resolved.extras) if stored else simulator
-        table = logged_table(simulator, logs_for(folder, simulator, data))
+        simulator = with_extras(simulator, extras := stored.read_record().resolved.extras if stored else {})
+        table = logged_table(simulator, with_gaps_held(logs_for(folder, simulator, data), extras, strict=False))
         first, count = _stretch(table, start, steps)
         changes = _changes(simulator, hold, schedule, count)
         chosen, controlled, around = _controller(simulator, controller, as_names(nodes), forecast, stored)

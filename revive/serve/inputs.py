@@ -77,7 +77,9 @@ def _arrays(values: Given, names: Sequence[str], of: str) -> Arrays:
         try:
             arrays[name] = np.array(values[name], np.float64, ndmin=1)
         except (TypeError, ValueError) as error:
-            raise ReviveError(f"{of}{name!r} must be an array of numbers: {error}") from None
+            raise ReviveError(
+                f"{of}{name!r} must be an array of numbers: {error}. A category's labels count from 0."
+            ) from None
     return arrays
 
 

@@ -15,6 +15,7 @@ from revive.task.parsing.yaml_file import parse_yaml, read_yaml
 from revive.task.physics import Physics, Quantity
 from revive.task.settings.aliases import RENAMED, former_names, present_name
 from revive.task.settings.control import (
+    FARTHEST_AHEAD,
     HOTTEST,
     ControlSettings,
     ForecastSettings,

@@ -43,7 +43,7 @@ def test_the_day_ahead_page_runs_as_written_and_avoids_the_dear_hours(tmp_path, 
         else:
             status, printed = revive_command(first, *words, *quick.get(first, []))
             assert status == 0, printed
-    assert len(schedule) == 24
+    assert len(schedule) == 25
     assert schedule["heater"][schedule["price"] > 0.25].mean() < 0.3 * schedule["heater"].mean()
     assert schedule["next_room"][3:24].between(19.5, 23.5).all()
 

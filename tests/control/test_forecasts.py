@@ -94,13 +94,13 @@ def test_the_call_takes_short_and_long_forecasts_and_names_what_is_wrong(look_ah
     ("settings", "arguments", "message"),
     [
         ({}, {"forecast": "45min"}, "--forecast"),
-        ({}, {"forecast": 10**6}, "forecast.steps"),
+        ({}, {"forecast": 10**6}, "--forecast must be"),
         ({"forecast.known": ["store"]}, {}, "takes externals"),
         ({"forecast.known": ["price"]}, {"forecast": None}, "how far ahead"),
         ({"forecast.known": ["price"], "forecast.errors": [{"column": "load", "std": 1}]}, {}, "'load' is not a"),
-        ({"policy.backbone": "gru"}, {}, "a planner reads everything"),
+        ({"policy.backbone": "gru"}, {}, "^settings: a planner reads everything"),
         ({}, {"data": None}, "reads 'price', which is not in the graph.*--data"),
-        ({}, {"data": {"store": [[1.0]], "load": [[1.0]], "heat": [[1.0]]}}, "looked for in the data.*price"),
+        ({}, {"data": {"store": [[1.0]], "load": [[1.0]], "heat": [[1.0]]}}, "looked for in the data.*\n.*price"),
     ],
 )
 def test_mistakes_are_named_before_anything_is_written(look_ahead, settings, arguments, message):
@@ -158,6 +158,7 @@ def test_the_default_discount_outlasts_the_forecast(run):
     revive.optimize(run, lambda data: data["next_level"], forecast=100, overrides=NETWORK | short, quiet=True)
     settings = finished_policy(RunFolder(run)).read_record().settings
     assert (settings.gradient.gamma, settings.ppo.gamma) == (0.99667, 0.5)
+    assert (settings.gradient.horizon, settings.gradient.batch) == (64, 64)
 
 
 def test_memory_comes_only_with_a_forecast_and_a_plant_that_has_some(look_ahead, run):
@@ -186,6 +187,19 @@ def test_a_variable_that_only_the_reward_reads_may_be_declared_in_the_task_file(
     policy = revive.load_policy(run)
     policy.infer({"store": [1], "load": [0.3], "tariff": [1, 0.1]}, {"tariff": [[7, 0.5]]})
     assert policy.plan["tariff"][1] == pytest.approx([1, 0.5])
+
+
+def test_a_short_gap_in_a_price_is_held_with_a_warning_and_a_long_one_is_refused(look_ahead, monkeypatch):
+    warnings, seen, logs = [], set(), storage_plant.logs()
+    monkeypatch.setattr("revive.control.extras.logger.warning", warnings.append)
+    logs["price"][np.arange(1200) % 3 > 0] = np.nan  # written only where it may change
+    verdict = look_ahead(data=logs, controller=lambda values: seen.update(values["forecast_price"].round(3)) or 0.3)
+    assert verdict == look_ahead(controller=lambda values: 0.3)
+    assert seen == {0.1, 1.0}
+    assert "'price' is missing in 800 of 1,200 rows" in warnings[0]
+    logs["price"][601:] = np.nan
+    with pytest.raises(ReviveError, match=r"'price' is missing from row 601.* to row 1,?199"):
+        look_ahead(data=logs)
 
 
 def test_a_reward_that_does_without_a_key_is_left_alone(run):

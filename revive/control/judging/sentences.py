@@ -114,6 +114,8 @@ def _remarks(verdict: Verdict, judges: Judges) -> Iterator[str]:
         yield f"With all that is doubtful valued pessimistically, the gain is {verdict.pessimistic}."
     if trips := " or ".join(trip.text for trip in judges.env.trips):
         yield f"An episode was taken to end whenever {trips}, since no logged one went on from there."
+    if any(limit.is_timed for limit in judges.env.settings.limits):
+        yield f"Only {new.name} was held to the limits on times and starts. That favours {old.name}."
     if new.clamped:
         yield f"The simulator ran away under {new.name}: {percent(new.clamped)} of steps were clamped."
     for limit, share in new.limits.items():

@@ -83,7 +83,7 @@ class Planner(LearnedController):
 
     def describe(self) -> list[str]:
         if not self.distance:
-            return []
+            return ["No plan was made: the clone acted in the planner's place."]
         period, members = self.setup.task.period, self.objective.simulator.members
         sentence = (
             f"Here the planner looked {span(self.space.steps, period)} ahead with {counted(members, 'member')}, and "

@@ -9,7 +9,7 @@ from revive.task.settings.shapes import LeastSteps, NetworkShape, Section, Steps
 
 OptimiserName = Literal["gradient", "ppo", "sac", "tuning", "mpc"]
 HOTTEST = 100.0
-_FARTHEST_AHEAD = 2000
+FARTHEST_AHEAD = 2000
 
 
 class Limit(Section):
@@ -24,13 +24,13 @@ class Limit(Section):
     off: float | None = None
     """One more value that an action may take, outside `min` to `max`."""
     min_on: LeastSteps | None = Field(default=None, ge=1, le=1_000_000)
-    """Once an action has started, it runs for at least this many steps."""
+    """Once an action has started, it runs for at least this long."""
     min_off: LeastSteps | None = Field(default=None, ge=1, le=1_000_000)
-    """Once it has stopped, it stays off for at least this many."""
+    """Once it has stopped, it stays off for at least this long."""
     starts: int | None = Field(default=None, ge=1, le=100)
     """The most times that it may start within `per`."""
     per: LeastSteps | None = Field(default=None, ge=1, le=1_000_000)
-    """The span, in steps, in which `starts` are counted. It slides with every step."""
+    """The span in which `starts` are counted. It slides with every step."""
 
     @property
     def is_timed(self) -> bool:
@@ -66,7 +66,7 @@ class ForecastError(Section):
 
 
 class ForecastSettings(Section):
-    steps: Steps = Field(default=0, ge=0, le=_FARTHEST_AHEAD)
+    steps: Steps = Field(default=0, ge=0, le=FARTHEST_AHEAD)
     """How far ahead externals are known. `--forecast` sets it."""
     known: tuple[str, ...] = ()
     """The variables or columns that are forecast. By default all externals but actions and tunable parameters."""
@@ -160,7 +160,7 @@ class TuningSettings(Section):
 
 
 class MPCSettings(Section):
-    horizon: Steps | None = Field(default=None, ge=1, le=_FARTHEST_AHEAD)
+    horizon: Steps | None = Field(default=None, ge=1, le=FARTHEST_AHEAD)
     """Steps in a plan. By default the forecast's, or the plant's settling time up to 64 steps if that is longer."""
     rounds: int = Field(default=1, ge=1, le=100)
     """Times that a decision linearises the simulator and improves the plan. The first after a reset takes two more."""
@@ -226,12 +226,15 @@ class ControlSettings(Section):
     verdict: VerdictSettings = VerdictSettings()
     run: RunSettings = RunSettings()
 
-    def with_discounts_for(self, forecast_steps: int) -> Self:
-        """A discount that fades within the forecast would make it pay to put everything off."""
+    def looking_ahead(self, forecast_steps: int) -> Self:
+        """The defaults for a forecast. A discount that fades within it would make it pay to put everything off."""
         sections = {name: section for name, section in self if isinstance(section, CriticSettings)}
         least = round(1 - 1 / (3 * max(forecast_steps, 1)), 5)
         raised = {name: each.model_copy(update={"gamma": max(each.gamma, least)}) for name, each in sections.items()}
-        return self.model_copy(update=raised)
+        usual = self.gradient
+        horizon = max(usual.horizon, min(forecast_steps, 2 * usual.horizon))
+        longer = {"horizon": horizon, "batch": usual.batch * usual.horizon // horizon}
+        return self.model_copy(update=raised | {"gradient": raised["gradient"].model_copy(update=longer)})
 
     @property
     def plans(self) -> bool:

@@ -127,4 +127,4 @@ def _explain(errors: list[ErrorDetails], values: Mapping[str, Any], origins: Map
         problem = problem.replace(f"{values[name]!r} is ", "it is ", 1)
         if first["type"].startswith(("less_than", "greater_than")) and parse_duration(values[name]) is not None:
             problem += ", counted in steps"
-    return f"{where}: {name}{given}: {problem}."
+    return f"{where}: {name}{given}: {problem}." if name else f"{where}: {problem}."
