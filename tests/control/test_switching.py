@@ -160,5 +160,7 @@ def test_a_least_time_is_rounded_up_and_starts_need_their_span():
     limit = {"column": "u", "min_on": "20min", "min_off": 3, "starts": 2, "per": "1h"}
     (read,) = read_settings(ControlSettings(), {"limits": [limit]}, period=900).limits
     assert (read.min_on, read.min_off, read.per) == (2, 3, 4)
+    with pytest.raises(ReviveError, match="True is no number of steps"):
+        read_settings(ControlSettings(), {"limits": [{"column": "u", "min_on": True}]})
     with pytest.raises(ReviveError, match="both starts and per"):
         read_settings(ControlSettings(), {"limits": [{"column": "u", "starts": 2}]})

@@ -16,6 +16,8 @@ NormalizationName = Literal["none", "ln", "bn"]
 
 def _or_duration(round_up: bool) -> BeforeValidator:
     def to_steps(value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool):
+            raise ValueError(f"{value} is no number of steps, nor a duration such as 15min")
         if not isinstance(value, str):
             return value
         with suppress(ValueError):
