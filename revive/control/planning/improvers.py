@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 import torch
 from torch import Generator, Tensor
 
 from revive.control.planning.space import Past, PlanSpace
 
-Score = Callable[[Tensor], Tensor]
-"""From plans, [N, C, D, W], to what each is worth, [N, C]."""
 _FIRST_STEP, _LAST_STEP = 0.2, 0.002
 _MOMENTUM, _DECAY = 0.7, 0.95
 _SWEEPS = 3
+_PROMISING, _UNSCREENED = 4, 2  # the children that get a full score; caution may favour one that looks no better
+
+
+class Score(Protocol):
+    def __call__(self, plans: Tensor, rough: bool = False) -> Tensor:
+        """From plans, [N, C, D, W], to what each is worth, [N, C]."""
 
 
 def best_of(plans: Tensor, worth: Tensor) -> tuple[Tensor, Tensor]:
@@ -81,6 +86,9 @@ def evolved(
         if late():
             break
         children = space.allowed(mutated(space, best, samples, generator), past)
+        if samples > _PROMISING + _UNSCREENED:
+            promising = _UNSCREENED + score(children[:, _UNSCREENED:], rough=True).topk(_PROMISING).indices
+            children = torch.cat([children[:, :_UNSCREENED], children.take_along_dim(promising[..., None, None], 1)], 1)
         best, highest = best_of(
             torch.cat([best[:, None], children], 1), torch.cat([highest[:, None], score(children)], 1)
         )

@@ -32,11 +32,11 @@ class Objective:
             offsets = (settings.margin * signs * torch.tensor(errors)).to(simulator.device)
             self._offsets |= {name: offsets, task.base(name): offsets}
 
-    def __call__(self, values: Values, before: Values) -> Tensor:
+    def __call__(self, values: Values, before: Values, rough: bool = False) -> Tensor:
         """[B], in standard deviations of the logged reward, from rollouts, [M, T, B, W].
 
         `before`, [B, W], holds the previous values that the reward reads, or NaN. The members' mean counts, less the
-        standard deviation of their figures.
+        standard deviation of their figures. A `rough` figure leaves out the costly margin and distance.
         """
         for name in self.reward.previous:
             first = torch.where(before[name].isnan(), values[name][:, :1], before[name])
@@ -45,10 +45,10 @@ class Objective:
             values = trip.applied(values)
         everywhere = torch.ones_like(next(iter(values.values()))[..., 0], dtype=torch.bool)
         running = self.simulator.running(values, everywhere)
-        worth = self._earned(values, running) / self._scales.reward_std
+        worth = (self.reward if rough else self._earned)(values, running) / self._scales.reward_std
         for constraint, scale in zip(self._constraints, self._scales.limits, strict=True):
             worth = worth - self.settings.limit_weight * scale * constraint.excess(values) * running
-        if self._region is not None:
+        if self._region is not None and not rough:
             mean = {name: self.simulator.scaling[name].mean(values[name]) for name in self._region.variables}
             distance = self._region.distance(mean)
             worth = worth - self.settings.caution * distance_cost(distance) * running

@@ -100,10 +100,10 @@ class Problem:
         masks = zip(self.space.scaling, self.space.free.split(self.space.widths), strict=True)
         return {name: bool(free.all()) for name, free in masks}
 
-    def _score(self, simulate: Simulate, usual: Tensor, plans: Tensor) -> Tensor:
+    def _score(self, simulate: Simulate, usual: Tensor, plans: Tensor, rough: bool = False) -> Tensor:
         count, space = plans.shape[1], self.space
         before = {name: self.before[name].repeat_interleave(count, 0) for name in self.objective.reward.previous}
-        worth = self.objective(simulate(plans), before).view(-1, count)
+        worth = self.objective(simulate(plans), before, rough).view(-1, count)
         gaps = ((plans - usual[:, None]) / self._logged_std)[..., space.free]
         columns = (1 / space.together.sum(1))[space.free].sum()
         distance = (gaps.square().sum(-1).mean(-1) / columns + 1e-8).sqrt()
