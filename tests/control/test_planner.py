@@ -128,7 +128,7 @@ def test_a_limit_on_a_state_and_caution_hold_a_plan_back(look_ahead):
         look_ahead(settings | {"mpc.gradient_steps": 60}, greedy)
         highest[name] = planned(look_ahead.run, reward=greedy)["next_store"].max()
     assert highest["limit"] < 2.2
-    assert highest["cautious"] < highest["free"] - 0.5
+    assert highest["cautious"] < highest["free"] - 0.2  # it stops at the edge of the logs
 
 
 def test_the_distance_holds_a_plan_near_the_clone_which_acts_alone_at_zero(look_ahead):

@@ -241,6 +241,10 @@ def _literals(annotation):
     return [value for part in get_args(annotation) for value in _literals(part)]
 
 
+def _is_whole(annotation):
+    return annotation is int or any(_is_whole(part) for part in get_args(annotation))
+
+
 def _candidates(section, prefix=""):
     for name, field in type(section).model_fields.items():
         value = getattr(section, name)
@@ -250,7 +254,7 @@ def _candidates(section, prefix=""):
             yield prefix + name, listed + [None] * (value is None)
         elif isinstance(value, bool):
             yield prefix + name, [False, True]
-        elif int in (field.annotation, *get_args(field.annotation)):
+        elif _is_whole(field.annotation):
             yield prefix + name, [value, value - 1 if (value or 0) > 2 else (value or 1) + 1]
         else:
             yield prefix + name, [value, (value or 1) / 2]

@@ -24,7 +24,7 @@ def learn(inputs, run, arguments):
 
 
 def find_policy(inputs, run, arguments, resume=False):
-    data = inputs / "logs.npz" if "forecast.steps" in arguments["config"] else None  # for the price
+    data = inputs / "logs.npz" if "forecast.steps" in arguments.get("config", ()) else None  # for the price
     revive.optimize(run, inputs / "reward.py", data, **arguments, device="cpu", resume=resume, quiet=True)
 
 
