@@ -16,7 +16,7 @@ from revive.control.policy.network import Policy
 from revive.dataset import Rows, Values
 from revive.model import Prediction
 
-_FIRST_ROUNDS = 2  # more, for a plan that is not warm
+_FIRST_ROUNDS = 1  # more, for a plan that is not warm
 MOST_CELLS = 50_000_000
 """In the linearised simulators that are held at once."""
 

@@ -163,7 +163,7 @@ class MPCSettings(Section):
     horizon: Steps | None = Field(default=None, ge=1, le=FARTHEST_AHEAD)
     """Steps in a plan. By default the forecast's, or the plant's settling time up to 64 steps if that is longer."""
     rounds: int = Field(default=1, ge=1, le=100)
-    """Times that a decision linearises the simulator and improves the plan. The first after a reset takes two more."""
+    """Times that a decision linearises the simulator and improves the plan. The first after a reset takes one more."""
     probes: int = Field(default=12, ge=2)
     """The plan's steps at which an action's effect is simulated. Between them it is interpolated."""
     gradient_steps: int = Field(default=100, ge=0)
