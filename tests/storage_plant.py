@@ -2,21 +2,17 @@
 
 import json
 
+import control_plants
 import numpy as np
 
 import revive
 
 AHEAD = 8
 NUMBER = {"type": "continuous"}
-SIMULATOR = {
+SIMULATOR = control_plants.SIMULATOR | {
     "model": {"members": 2, "mixture": 1, "point_masses": False, "latent_effort": 0, "candidates": "network"},
     "transition": {"width": 8, "depth": 1},
     "policy": {"width": 8, "depth": 1},
-    "cloning": {"steps": 60, "batch": 128, "validate_every": 30, "validation_rows": 256, "ema_decay": 0},
-    "free_run": {"steps": 0},
-    "adversarial": {"rounds": 0},
-    "selection": {"horizon": 5},
-    "run": {"checkpoints": 1},
 }
 REWARD = """\
 def get_reward(data):

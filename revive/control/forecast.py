@@ -109,12 +109,11 @@ ONLY_NOW = Around()
 class SplitInTime(Split):
     """Its windows are `RowsInTime`. What lies around a window may come from outside the split, as no target does."""
 
-    def __init__(self, table: Table, allowed: np.ndarray, name: str, around: Around) -> None:
+    def __init__(self, table: Table, allowed: np.ndarray, name: str, forecast: Forecast, behind: int) -> None:
         super().__init__(table, allowed, name)
         self._everywhere = Split(table, np.ones_like(allowed), name)
-        forecast = around.forecast
-        self._forecast, self._behind, self._noise = forecast, around.behind, None
-        if forecast is not None and forecast.errors:
+        self._forecast, self._behind, self._noise = forecast, behind, None
+        if forecast.errors:
             noise = torch.randn(_NOISE_ROWS, len(forecast.known), generator=torch.Generator().manual_seed(0))
             self._noise = noise.to(table.device)
 
@@ -122,8 +121,6 @@ class SplitInTime(Split):
         self, starts: Tensor, steps: int, past: int = 0, history_rows: Tensor | None = None, any_history: bool = False
     ) -> Rows:
         rows = super().windows(starts, steps, past, history_rows, any_history)
-        if self._forecast is None or not self._forecast.steps:
-            return rows
         later, drift, behind = self._everywhere.windows(starts, steps + self._forecast.steps), {}, None
         if self._noise is not None:
             places = starts[:, None] + torch.arange(later.steps, device=starts.device)[:, None]

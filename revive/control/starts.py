@@ -27,7 +27,10 @@ def history_rows(simulator: Simulator) -> int:
 def same_for_all(
     table: Table, allowed: np.ndarray, simulator: Simulator, name: str, around: Around = ONLY_NOW
 ) -> Split:
-    return SplitInTime(table, np.tile(allowed, (simulator.members, 1)), name, around)
+    allowed = np.tile(allowed, (simulator.members, 1))
+    if around.forecast and around.forecast.steps:
+        return SplitInTime(table, allowed, name, around.forecast, around.behind)
+    return Split(table, allowed, name)
 
 
 class Windows(NamedTuple):

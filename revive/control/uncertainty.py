@@ -8,11 +8,13 @@ from torch import Tensor
 
 from revive.control.starts import Starts, with_hidden
 from revive.dataset import Rows, Table, Values
+from revive.evaluation.identification import learned_from
 from revive.evaluation.support import Support
 from revive.logs.logs import Logs
 from revive.model import Simulator
 
 _USUAL_QUANTILE = 0.95
+_MOST_ROWS = 100_000
 _LEAST_STD = 1e-3  # normalised
 _DISAGREEMENT_WEIGHT, _DISTANCE_WEIGHT = 0.5, 0.02
 
@@ -23,13 +25,20 @@ def distance_cost(distance: Tensor) -> Tensor:
 
 
 def logged_region(
-    simulator: Simulator, logs: Logs, actions: Sequence[str], ignored: Collection[str] = (), most: int = 100_000
+    simulator: Simulator, logs: Logs, actions: Sequence[str], ignored: Collection[str] = (), most: int = _MOST_ROWS
 ) -> Support:
     """The support of at most this many evenly spaced rows, without the `ignored` externals."""
     rows = np.linspace(0, logs.rows - 1, min(most, logs.rows)).astype(int)
     values = {name: array[rows] for name, array in logs.values.items() if name not in ignored}
     thinned = Logs(values, np.array([len(rows)]), np.zeros(1, bool), ())
     return Support(Table(simulator.task, thinned, simulator.scaling, simulator.device), actions)
+
+
+def plant_region(simulator: Simulator, logs: Logs, actions: Sequence[str], most: int = _MOST_ROWS) -> Support:
+    """As `logged_region`, over only what the plant's learned nodes read."""
+    read = learned_from(simulator, actions) & logs.values.keys()
+    unread = {*simulator.task.states, *simulator.task.externals} - read
+    return logged_region(simulator, logs, [name for name in actions if name in read], unread, most)
 
 
 class UncertaintyPenalty:

@@ -27,7 +27,6 @@ from revive.model.nodes.custom import NodeSpec
 from revive.model.prediction import Prediction
 from revive.model.safety_clamp import SafetyClamp
 from revive.model.simulator import (
-    Act,
     Acting,
     Pick,
     SharedAct,

@@ -12,10 +12,10 @@ from revive.control.extras import padded
 from revive.control.horizon import whole_length
 from revive.control.model_env import ModelEnv, Rollout
 from revive.control.starts import Windows, with_hidden
-from revive.control.uncertainty import logged_region
+from revive.control.uncertainty import plant_region
 from revive.control.verdict import Cause, Estimate
 from revive.dataset import Split
-from revive.evaluation.identification import learned_from, unidentified
+from revive.evaluation.identification import unidentified
 from revive.logs.logs import Logs
 from revive.model import Acting, SharedAct
 
@@ -62,9 +62,7 @@ class Judges:
         self.logs = padded(training, simulator) if training else starts.table.logs
         settings = env.settings
         self._rollouts = settings.mpc.rollouts if searched and settings.plans else settings.verdict.rollouts
-        read = learned_from(simulator, env.actions) & self.logs.values.keys()
-        unread = {*simulator.task.states, *simulator.task.externals} - read
-        self.region = logged_region(simulator, self.logs, [name for name in env.actions if name in read], unread)
+        self.region = plant_region(simulator, self.logs, env.actions)
         self.unidentified, self.only_declared = unidentified(simulator, self.logs, env.actions)
         self.horizon = env.settings.verdict.horizon or whole_length(
             simulator, starts.everywhere, env.actions, starts.horizon

@@ -21,7 +21,7 @@ class Imitation(Phase):
         super().__init__()
         self.policy, self.context, self.settings = policy, context, context.env.settings.imitation
         self.steps, starts = self.settings.steps, context.env.starts
-        window = _RECURRENT_WINDOW if policy.setup.settings.policy.recurrent else 1
+        window = _RECURRENT_WINDOW if context.env.settings.policy.recurrent else 1
         self.optimiser = context.optimiser([policy], self.settings.lr, clip=10.0)
         self._sampler = context.sampler(-(-self.settings.batch // window), window, rollout=False)
         firsts = starts.held_out.evenly_spaced(1024 // window, window, False)

@@ -8,9 +8,8 @@ from revive.control.model_env import ANCHORS
 from revive.control.policy.limits import sort_limits
 from revive.control.reward import PREVIOUS, Reward
 from revive.control.trips import find_trips
-from revive.control.uncertainty import distance_cost, logged_region
+from revive.control.uncertainty import distance_cost, plant_region
 from revive.dataset import Values
-from revive.evaluation.identification import learned_from
 
 
 class Objective:
@@ -21,9 +20,7 @@ class Objective:
         self.reward.worst = self._scales.worst_reward
         self._constraints = sort_limits(task, setup.scaling, setup.actions, settings.limits)[1]
         self._trips = tuple(find_trips(simulator, plant.logs))
-        read = learned_from(simulator, tuple(setup.actions)) & plant.logs.values.keys()
-        unread = {*task.states, *task.externals} - read
-        region = logged_region(simulator, plant.logs, [name for name in setup.actions if name in read], unread, ANCHORS)
+        region = plant_region(simulator, plant.logs, tuple(setup.actions), ANCHORS)
         self._region = region if settings.caution and region.variables else None
         self._offsets: Values = {}
         generator = torch.Generator().manual_seed(0)
