@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from loguru import logger
 
 import revive
-from revive.cli import control, demo, evaluation, learning, logs
+from revive.cli import check, control, demo, evaluation, init, learning
 from revive.errors import ReviveError, UserCodeError
 
 
@@ -16,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("revive", description=revive.__doc__)
     parser.add_argument("--version", action="version", version=revive.__version__)
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for group in (demo, logs, learning, evaluation, control):
+    for group in (demo, init, check, learning, evaluation, control):
         group.add_to(subparsers)
     options = parser.parse_args(arguments)
     logger.remove()

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from revive.errors import ReviveError
 from revive.logs.reading import read_logs
-from revive.logs.tables import readers
+from revive.logs.tables import csv_files, workbooks
 
 nan = np.nan
 CLEAN = "t,x0,u0\n2024-03-14 08:00,1.5,5\n2024-03-14 08:01,-2.5,6\n2024-03-14 08:02,1003.5,7\n"
@@ -107,20 +107,20 @@ def test_what_cannot_be_read_surely_gets_a_message(read, text, message):
 
 
 def test_no_other_separator_is_tried_if_the_declared_one_finds_every_column(read, monkeypatch):
-    tried, rows = [], readers.CsvReader.rows
+    tried, rows = [], csv_files.CsvReader.rows
 
     def recorded(self, dialect, max_lines):
         tried.append(dialect.separator)
         return rows(self, dialect, max_lines)
 
-    monkeypatch.setattr(readers.CsvReader, "rows", recorded)
+    monkeypatch.setattr(csv_files.CsvReader, "rows", recorded)
     read(CLEAN.replace(",", ";"), separator=";", **MINUTES)
     assert tried == [";"]
 
 
 @pytest.mark.parametrize(
     ("limit", "unit"),
-    [("readers.MAX_TEXT_BYTES", "bytes"), ("readers.MAX_CELLS", "cells"), ("dialects.MAX_COLUMNS", "columns")],
+    [("csv_files.MAX_TEXT_BYTES", "bytes"), ("readers.MAX_CELLS", "cells"), ("dialects.MAX_COLUMNS", "columns")],
 )
 def test_a_text_table_has_a_bounded_size(read, monkeypatch, limit, unit):
     monkeypatch.setattr(f"revive.logs.tables.{limit}", 2)
@@ -162,10 +162,10 @@ def test_a_workbook_needs_one_fitting_sheet_and_a_bounded_size(tmp_path, monkeyp
         read_logs(make_task(), path, {})
     with pytest.raises(ReviveError, match=r"no worksheet 'c'\. It has: a, b"):
         read_logs(make_task(data={"sheet": "c"}), path, {})
-    monkeypatch.setattr(readers, "MAX_WORKSHEET_CELLS", 5)
+    monkeypatch.setattr(workbooks, "MAX_WORKSHEET_CELLS", 5)
     with pytest.raises(ReviveError, match="limit of 5 cells"):
         read_logs(make_task(), path, {})
-    monkeypatch.setattr(readers, "MAX_WORKBOOK_BYTES", 1000)
+    monkeypatch.setattr(workbooks, "MAX_WORKBOOK_BYTES", 1000)
     with pytest.raises(ReviveError, match="limit of 1,000 unpacked bytes"):
         read_logs(make_task(), path, {})
 

@@ -19,8 +19,9 @@ from revive.errors import ReviveError, read_at_most
 from revive.logs.allowed_values import category_index, nearest_on_grid
 from revive.logs.clock import to_steps
 from revive.logs.tables.cells import parse_numbers
+from revive.logs.tables.csv_files import CsvReader
 from revive.logs.tables.dialects import guess_decimal, guess_header
-from revive.logs.tables.readers import CsvReader, Header
+from revive.logs.tables.readers import Header
 from revive.model import Simulator
 from revive.task import Dialect, Task, folded
 

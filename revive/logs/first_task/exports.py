@@ -11,7 +11,8 @@ import numpy as np
 from revive.errors import ReviveError, suggest
 from revive.logs.tables.cells import Cells, Chunks, as_text
 from revive.logs.tables.dialects import guess_decimal, guess_header
-from revive.logs.tables.readers import Header, RawTable, Reader, reader_for
+from revive.logs.tables.formats import reader_for
+from revive.logs.tables.readers import Header, RawTable, Reader
 from revive.logs.tables.timed_table import TimedTable
 from revive.logs.tables.timeline import usual_step
 from revive.logs.tables.timestamps import AmbiguousDates, read_timestamps

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from revive.errors import ReviveError
+from revive.logs.faults.codes import codes_in
 from revive.logs.first_task.exports import CLOCK, DATE, Export, mostly
 from revive.logs.tables.cells import Cells, number_advice
 from revive.logs.wrapping import Turn, guess_turn
@@ -15,8 +16,6 @@ _MAX_STATES = 20
 _MAX_MARKER_WORDS = 10
 _COUNTER_RISES = 20
 _FRACTIONAL_COUNTER_RISES = 500
-_MARKER = re.compile(r"-?(8{3,}(\.8+)?|9{3,}(\.9+|\.25)?|3276[78]|3276\.[78]|65535|6553\.5)|-(88\.8|99(\.9+)?|127)")
-_HUGE = 1e19
 
 
 @dataclass(eq=False)
@@ -91,7 +90,7 @@ def _read_numbers(result: Profile, follows: np.ndarray) -> None:
     values = result.values
     levels = np.unique(values[~np.isnan(values)])
     if not result.labels:
-        codes = _marker_values(levels)
+        codes = codes_in(levels)
         result.markers += codes
         values[np.isin(values, codes)], levels = np.nan, np.setdiff1d(levels, codes)
     if not len(levels):
@@ -105,17 +104,6 @@ def _read_numbers(result: Profile, follows: np.ndarray) -> None:
         result.turn = guess_turn(values, follows)
         # A shaft that only turns one way is no counter.
         result.doubtful = None if result.turn else _why_counter(np.diff(values)[follows[1:]], levels)
-
-
-def _marker_values(levels: np.ndarray) -> list[float]:
-    """Codes such as -9999 at the ends of the range, if they stand well apart from the readings."""
-    ends = np.unique(np.append(levels[:3], levels[-3:])).tolist()
-    suspects = [each for each in ends if abs(each) >= _HUGE or _MARKER.fullmatch(f"{each:.7g}")]
-    others = np.setdiff1d(levels, suspects)
-    if not len(others):
-        return suspects
-    low, high = others[0], others[-1]
-    return [each for each in suspects if not low - (high - low) <= each <= high + (high - low)]
 
 
 def _why_counter(steps: np.ndarray, levels: np.ndarray) -> str | None:

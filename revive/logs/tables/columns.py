@@ -7,7 +7,8 @@ from typing import Any
 from revive.errors import ReviveError
 from revive.logs.findings import Finding
 from revive.logs.tables.dialects import guess_header
-from revive.logs.tables.readers import Header, RawTable, reader_for
+from revive.logs.tables.formats import reader_for
+from revive.logs.tables.readers import Header, RawTable
 from revive.task import Task, near_miss
 
 

@@ -10,7 +10,9 @@ from datetime import datetime
 
 from revive.errors import ReviveError
 from revive.logs.tables.cells import MAY_BE_THOUSANDS
-from revive.logs.tables.readers import CsvReader, Header, Reader, WorkbookReader
+from revive.logs.tables.csv_files import CsvReader
+from revive.logs.tables.readers import Header, Reader
+from revive.logs.tables.workbooks import WorkbookReader
 from revive.task import Dialect, date_formats, folded
 
 MAX_COLUMNS = 20_000

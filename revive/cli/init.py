@@ -1,9 +1,9 @@
-"""The commands that come before training: `init` and `check`."""
+"""The `init` command."""
 
 import argparse
 import shlex
 
-from revive.cli.options import Commands, add_command, add_data
+from revive.cli.options import Commands, add_command
 
 _LISTS = {
     "action": "columns that a controller sets",
@@ -38,10 +38,6 @@ def add_to(commands: Commands) -> None:
     for name, (metavar, purpose) in _SINGLE.items():
         parser.add_argument(f"--{name.replace('_', '-')}", metavar=metavar, help=purpose)
 
-    parser = add_command(commands, "check", "audit logs before training", _check)
-    parser.add_argument("task", metavar="TASK.yaml", help="the graph and its columns")
-    add_data(parser)
-
 
 def _init(options: argparse.Namespace) -> None:
     from revive.pipelines.prepare import init
@@ -58,15 +54,3 @@ def _init(options: argparse.Namespace) -> None:
     print(f"\nWrote {options.out}" + (f", and {reward} to fill in." if reward else "."))
     files = shlex.join(options.files) if len(options.files) <= 3 else "FILE..."
     print(f"Next: revive check {shlex.quote(options.out)} --data {files}")
-
-
-def _check(options: argparse.Namespace) -> None:
-    from revive.pipelines.prepare import check
-
-    audit = check(options.task, options.data)
-    print(audit.summary)
-    for level, heading in (("warning", "Warnings"), ("note", "Notes")):
-        texts = [finding.text for finding in audit.findings if finding.level == level]
-        print(f"\n{heading}:" if texts else f"\nNo {heading.lower()}.")
-        for text in texts:
-            print(f"- {text}")
