@@ -12,14 +12,13 @@ from torch import Tensor, nn
 from revive.control.controller import ControllerSetup
 from revive.control.forecast import Forecast
 from revive.dataset import Scale, Slot, constant
+from revive.logs.faults.codes import USUAL_CODES
 from revive.serve.inputs import Arrays
 from revive.task import Task
 
 LARGEST = float(np.finfo(np.float32).max)
 _FAMILIAR = 0.1  # the share of a logged range by which an input may leave it without a warning
 _WILD_RANGES, _WILD_SIZES = 10.0, 3.0
-_NINES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99_999, 999_999)
-_CODES = (-99, -99.9, -99.99, *_NINES, *(-each for each in _NINES), 3276.7, -3276.8, 32_767, -32_767, -32_768, 65_535)
 
 
 def familiar_range(slot: Slot) -> tuple[float, float]:
@@ -42,7 +41,7 @@ def plausible_range(slot: Slot, least_ranges: float = 0.0) -> tuple[float, float
 
 def fault_codes(task: Task, slot: Slot, within: tuple[float, float]) -> list[float]:
     """What loggers write for a failed sensor, if it lies `within` this range and a whole one outside the logs."""
-    codes, span = {*_CODES, *task.data.codes_of(slot.column.name)}, slot.high - slot.low
+    codes, span = {*USUAL_CODES, *task.data.codes_of(slot.column.name)}, slot.high - slot.low
     distant = [float(each) for each in codes if not slot.low - span <= each <= slot.high + span]
     return sorted(each for each in distant if within[0] <= each <= within[1])
 

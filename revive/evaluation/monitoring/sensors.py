@@ -1,17 +1,16 @@
 """Finds the cells in which a column stopped behaving like the sensor that it was in training."""
 
-import re
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from revive.logs.allowed_values import category_index
 from revive.logs.cell_checks import MAX_MAGNITUDE, ColumnPlace
+from revive.logs.faults.codes import is_spelled_like_code
 
 Symptom = Literal["blank", "marker", "stuck", "jumps"]
 
 LEAST_CELLS = 3  # fewer bad readings are masked, and are no failure
-_CODE = re.compile(r"9{3,}|8{3,}|3276[78]|65535")  # the digits of -999.9, 888.8 and the ends of 16 bits
 _ABSURD_SPANS, _FAR_SPANS = 100, 10  # beyond the logged range, in widths of that range
 _LEAST_LEVELS = 20  # a column with fewer is a setting or a switch
 _LEAST_BLANKS, _LEAST_STUCK, _LEAST_STILL = 5, 10, 4  # rows on end
@@ -73,7 +72,7 @@ class Sensor:
         # A column that really goes so far keeps moving there, and one that passes 999 gets there step by step.
         steps = np.nan_to_num(step_sizes(self._place, cells), nan=np.inf)
         leaps = runs.cells(steps[runs.begins] > self._old_steps.max()) & (beyond > self._span / 2)
-        codes = [value for value in np.unique(cells[leaps & ~found]) if _is_code(value)]
+        codes = [value for value in np.unique(cells[leaps & ~found]) if is_spelled_like_code(value)]
         found |= np.isin(cells, codes)
         if self.is_analogue:
             found |= beyond > _ABSURD_SPANS * self._span
@@ -144,7 +143,3 @@ def step_sizes(place: ColumnPlace, cells: np.ndarray) -> np.ndarray:
     near = (np.diff(np.searchsorted(place.logs.ends, known, "right")) == 0) & (np.diff(known) <= LEAST_CELLS)
     sizes[known[1:][near]] = np.abs(place.column.short_way(np.diff(cells[known])))[near]
     return sizes
-
-
-def _is_code(value: float) -> bool:
-    return bool(_CODE.fullmatch(f"{abs(value):.6g}".replace(".", "").rstrip("0"))) and abs(value) > 1

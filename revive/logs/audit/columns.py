@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from revive.logs.cell_checks import ColumnPlace
+from revive.logs.faults.codes import far_off, is_code
+from revive.logs.faults.markers import fix_for_marker
 from revive.logs.findings import Finding, counted
 from revive.logs.wrapping import guess_turn
 
@@ -33,7 +35,8 @@ def audit_column(place: ColumnPlace, cells: np.ndarray, is_action: bool) -> Iter
     if present.min() == present.max():
         consequence = "its effect cannot be learned" if is_action else "nothing can be learned from it"
         kind = "idle_action" if is_action else "constant"
-        yield place.finding(kind, "warning", f"always {place.column.show(present[0])}, so {consequence}.")
+        absent = " That looks like the marker of an absent sensor." if is_code(float(present[0])) else ""
+        yield place.finding(kind, "warning", f"always {place.column.show(present[0])}, so {consequence}.{absent}")
         return
     if is_action:
         yield from _idle(place, present)
@@ -68,24 +71,22 @@ def _outlying(place: ColumnPlace, cells: np.ndarray, present: np.ndarray) -> Ite
     """One code such as -9999 would squeeze the real signal into a sliver of the normalised range."""
     if None not in (place.column.low, place.column.high):
         return
-    far, low, high = outlying(cells, present)
-    fix = "list it under `missing` in the task file's `data`" if place.logs.lines is not None else "store NaN"
-    yield from place.findings(
-        "outlier",
-        far,
-        lambda rows: (
-            f"{cells[rows[0]]:.7g} is far from the usual {low:.7g} to {high:.7g}. If it marks a failed reading, "
-            f"{fix}. If it is real, declare the column's `min` and `max`."
-        ),
-    )
-
-
-def outlying(cells: np.ndarray, present: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """Which cells are far outside the usual range, and that range."""
-    sample = present[:: len(present) // _SAMPLE + 1]
+    levels, counts = np.unique(present, return_counts=True)
+    codes = [each for each in far_off(levels) if counts[np.searchsorted(levels, each)] > 1]
+    others = present[~np.isin(present, codes)]  # a code that comes often would pass for usual
+    sample = others[:: len(others) // _SAMPLE + 1]
     low, high = float(np.quantile(sample, 0.02, method="higher")), float(np.quantile(sample, 0.98, method="lower"))
     margin = _OUTLIER_RANGES * (high - low) or np.inf
-    return (cells < low - margin) | (cells > high + margin), low, high
+    found = place.findings(
+        "outlier",
+        (cells < low - margin) | (cells > high + margin) | np.isin(cells, codes),
+        lambda rows: (
+            f"{cells[rows[0]]:.7g} is far from the usual {low:.7g} to {high:.7g}. If it marks a failed reading, "
+            f"{fix_for_marker(place)}. If it is real, declare the column's `min` and `max`."
+        ),
+    )
+    named = {(each.file, each.column, each.row, each.count) for each in place.logs.findings if each.kind == "marker"}
+    yield from (each for each in found if (each.file, each.column, each.row, each.count) not in named)
 
 
 def _stuck(place: ColumnPlace, cells: np.ndarray) -> Iterator[Finding]:

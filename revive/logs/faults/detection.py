@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from revive.logs.faults.codes import LEAST_CODE
 from revive.logs.wrapping import short_way
 
 _SAMPLE = 100_000
@@ -11,7 +12,6 @@ _MOST_FAULTY = 0.2  # of a column's cells; beyond that they are what the column 
 
 _ABSURD_SPANS = 100  # distance from all other cells, in widths of their range
 _ABSURD_ANYWHERE = 1e9
-_LEAST_CODE = 99
 _MOST_CODES = 3
 _LEAST_LEVELS = 20
 
@@ -38,7 +38,7 @@ class Excursions(NamedTuple):
 def absurd(cells: np.ndarray) -> np.ndarray:
     """Which cells lie far beyond all others, and are either huge or a code such as -9999, however long it lasts."""
     found, present = np.zeros(len(cells), bool), cells[~np.isnan(cells)].astype(np.float64)
-    if not len(present) or max(-present.min(), present.max()) < _LEAST_CODE:
+    if not len(present) or max(-present.min(), present.max()) < LEAST_CODE:
         return found
     centre = np.median(present[:: len(present) // _SAMPLE + 1])
     distances, first = np.abs(present - centre), int((1 - _MOST_FAULTY) * len(present))
@@ -47,7 +47,7 @@ def absurd(cells: np.ndarray) -> np.ndarray:
         far = distances > outer[gap]
         values = np.unique(present[far])
         modest = np.abs(values[np.abs(values) < _ABSURD_ANYWHERE])
-        coded = len(modest) <= _MOST_CODES and modest.min(initial=np.inf) >= _LEAST_CODE
+        coded = len(modest) <= _MOST_CODES and modest.min(initial=np.inf) >= LEAST_CODE
         # A setpoint with a few levels may well have a distant one.
         if not len(modest) or (coded and len(np.unique(present[~far][:_SAMPLE])) >= _LEAST_LEVELS):
             found[~np.isnan(cells)] = far

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from revive.logs.cell_checks import MAX_MAGNITUDE, ColumnPlace, column_places
+from revive.logs.faults import markers
 from revive.logs.faults.detection import absurd, find_excursions
 from revive.logs.faults.witnesses import coincides
 from revive.logs.findings import Finding, counted
@@ -14,11 +15,13 @@ from revive.logs.logs import Logs
 from revive.logs.wrapping import period_of
 from revive.task import Task
 
-KINDS = ("absurd", "spike")
+KINDS = ("absurd", "spike", "marker")
 
 _ADVICE = "If such values are real, set data.mask_faults=false."
 _REACH = 8  # rows between a cause and its effect
 _MOST_WITNESSES = 200
+_MOST_CODES = 3  # that one column adds to those that are looked for
+_NUMBERS = ("continuous", "discrete")
 
 Masks = dict[str, np.ndarray]
 """For some variables, the cells to blank, bool [N, W]."""
@@ -33,8 +36,8 @@ class _Suspects(NamedTuple):
     rows: np.ndarray
     final_rows: np.ndarray
     """Trajectories' last rows in which `next_x` is suspect."""
-    repeats: bool
-    """Whether most are one and the same number."""
+    code: float | None
+    """The number that most of them are, if there is one."""
 
 
 def mask_huge(task: Task, supplied: Logs) -> Logs:
@@ -52,16 +55,28 @@ def mask_faults(task: Task, logs: Logs) -> Logs:
     """The logs without their failed readings, and with a finding on each column. Files keep their fingerprints."""
     masks: Masks = {}
     findings: list[Finding] = []
-    for place in _readings(task, logs, with_next=True):
-        if (far := absurd(place.cells)).any():
+    columns = [place for name in task.own if name in logs.values for place in column_places(task, logs, name)]
+    known = {code: place for place in columns[::-1] for code in task.data.codes_of(place.column.name)}
+    for place in _readings(task, logs, with_next=True, kinds=_NUMBERS):
+        far = markers.own_markers(place)
+        if (far := far | absurd(place.cells) if place.column.kind == "continuous" else far).any():
             findings += _mask_absurd(task, place, far, masks)
+            source = replace(place, variable=task.base(place.variable))
+            known = dict.fromkeys(np.unique(place.cells[far])[:_MOST_CODES].tolist(), source) | known
+    findings += _mask_shared(task, _blanked(logs, masks, []), known, masks)
     sane = _blanked(logs, masks, [])
     trajectory = np.repeat(np.arange(len(logs.ends), dtype=np.int32), logs.ends - logs.begins)
     suspects = [found for place in _readings(task, sane) if (found := _suspects(place, trajectory))]
+    repeated: dict[float, ColumnPlace] = {}
     for found in suspects:
         if not _witnessed(task, found, suspects, trajectory):
             findings += _mask_excursions(found, masks)
-    return with_masked(task, logs, masks, findings)
+            repeated |= {} if found.code is None else {found.code: found.place}
+    if repeated:
+        _spread(task, logs, masks)
+        findings += _mask_shared(task, _blanked(logs, masks, []), repeated, masks)
+    masked = with_masked(task, logs, masks, findings)
+    return replace(masked, findings=(*masked.findings, *_doubts(task, masked, repeated | known)))
 
 
 def with_masked(task: Task, logs: Logs, masks: Masks, findings: Sequence[Finding] = ()) -> Logs:
@@ -73,14 +88,24 @@ def with_masked(task: Task, logs: Logs, masks: Masks, findings: Sequence[Finding
     return replace(_blanked(logs, masks, findings), sources=sources)
 
 
-def _readings(task: Task, logs: Logs, with_next: bool = False) -> Iterator[ColumnPlace]:
-    """The continuous columns that sensors gave. An action is a command, and may do anything."""
+def _readings(
+    task: Task, logs: Logs, with_next: bool = False, kinds: Sequence[str] = ("continuous",)
+) -> Iterator[ColumnPlace]:
+    """The columns that sensors gave. An action is a command, and may do anything."""
     for name in logs.values:
         base = task.base(name)
         if base in task.own and (with_next or base == name) and base not in (*task.actions, *task.tunable):
             computed = base in task.nodes and (task.nodes[base].kind != "network" or task.is_plant(base))
             places = [] if computed else column_places(task, logs, name)
-            yield from (place for place in places if place.column.kind == "continuous" and not place.column.clock)
+            yield from (place for place in places if place.column.kind in kinds and not place.column.clock)
+
+
+def _doubts(task: Task, logs: Logs, known: markers.Known) -> Iterator[Finding]:
+    for place in _readings(task, logs, kinds=_NUMBERS):
+        yield from markers.doubts(place, known, is_action=False)
+    for name in (name for name in dict.fromkeys((*task.actions, *task.tunable)) if name in logs.values):
+        for place in (place for place in column_places(task, logs, name) if place.column.kind in _NUMBERS):
+            yield from markers.doubts(place, known, is_action=True)
 
 
 def _mask_of(masks: Masks, logs: Logs, name: str) -> np.ndarray:
@@ -89,19 +114,28 @@ def _mask_of(masks: Masks, logs: Logs, name: str) -> np.ndarray:
     return masks[name]
 
 
-def _mask_absurd(task: Task, place: ColumnPlace, faulty: np.ndarray, masks: Masks) -> Iterator[Finding]:
+def _mask_shared(task: Task, logs: Logs, known: markers.Known, masks: Masks) -> Iterator[Finding]:
+    for place in _readings(task, logs, with_next=True, kinds=_NUMBERS) if known else ():
+        if (held := markers.shared_markers(place, known)).any():
+            yield from _mask_absurd(task, place, held, masks, known)
+
+
+def _mask_absurd(
+    task: Task, place: ColumnPlace, faulty: np.ndarray, masks: Masks, known: markers.Known | None = None
+) -> Iterator[Finding]:
+    def describe(rows: np.ndarray) -> str:
+        value = place.cells[rows[0]]
+        source = markers.source_of(value, known or {})
+        why = f"marks a failed reading in {source.column.name!r}" if source else "is far beyond all other readings"
+        taken = "one here too" if source else "a failed one"
+        cells = counted(len(rows), "cell is", "cells are")
+        return f"{value:.7g} {why}. It is taken for {taken}, and {cells} masked. {_ADVICE}"
+
     _mask_of(masks, place.logs, place.variable)[:, place.position] |= faulty
     if (state := task.base(place.variable)) != place.variable:  # a cell that `x` holds too is named there
         following = place.logs.following(state)[:, place.position]
         faulty = faulty & (following != place.cells)
-    return place.findings(
-        "absurd",
-        faulty,
-        lambda rows: (
-            f"{place.cells[rows[0]]:.7g} is far beyond all other readings. It is taken for a failed one, and "
-            f"{counted(len(rows), 'cell is', 'cells are')} masked. {_ADVICE}"
-        ),
-    )
+    return place.findings("absurd", faulty, describe)
 
 
 def _suspects(place: ColumnPlace, trajectory: np.ndarray) -> _Suspects | None:
@@ -117,9 +151,9 @@ def _suspects(place: ColumnPlace, trajectory: np.ndarray) -> _Suspects | None:
         return None
     rows, at = known - numbers, found.cells()
     final = rows[at] == logs.ends[numbers[at]]
-    most_common = np.unique(values[found.starts], return_counts=True)[1].max()
-    repeats = bool(2 * most_common > len(found.starts) > 1)
-    return _Suspects(place, rows[found.starts], found.signs, rows[at[~final]], rows[at[final]] - 1, repeats)
+    levels, counts = np.unique(values[found.starts], return_counts=True)
+    code = float(levels[counts.argmax()]) if 2 * counts.max() > len(found.starts) > 1 else None
+    return _Suspects(place, rows[found.starts], found.signs, rows[at[~final]], rows[at[final]] - 1, code)
 
 
 def _witnessed(task: Task, found: _Suspects, suspects: list[_Suspects], trajectory: np.ndarray) -> bool:
@@ -128,7 +162,7 @@ def _witnessed(task: Task, found: _Suspects, suspects: list[_Suspects], trajecto
     What follows a state's spike proves nothing, since a controller reacts to a false reading too.
     """
     place, logs = found.place, found.place.logs
-    codes = {(each.place.variable, each.place.position): each.rows for each in suspects if each.repeats}
+    codes = {(each.place.variable, each.place.position): each.rows for each in suspects if each.code is not None}
     others = [other for name in task.own if name in logs.values for other in column_places(task, logs, name)]
     for other in others[:_MOST_WITNESSES]:
         key, cells = (other.variable, other.position), other.cells
