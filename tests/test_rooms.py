@@ -9,6 +9,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "revive"
 ROOMS = [
     "errors",
+    "files",
     "shell",
     "task",
     "logs",

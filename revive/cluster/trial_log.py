@@ -10,7 +10,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from revive.errors import ReviveError
-from revive.store import PARTIAL, RunFolder, RunRecord, read_record, replace_file, upgrade_search, write_record
+from revive.files import PARTIAL, replace_file
+from revive.store import RunFolder, RunRecord, read_record, upgrade_search, write_record
 from revive.task import Section
 
 

@@ -13,7 +13,8 @@ from loguru import logger
 from revive.compat.models.policy_model import PolicyModel
 from revive.compat.models.virtual_env import VirtualEnv
 from revive.errors import ReviveError
-from revive.store import RunFolder, replace_file
+from revive.files import replace_file
+from revive.store import RunFolder
 
 _PICKLE_PROTOCOL = 4
 

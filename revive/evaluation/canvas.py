@@ -10,6 +10,8 @@ from typing import Any
 import matplotlib.style
 from matplotlib.figure import Figure
 
+from revive.files import replace_file
+
 LOGGED, SIMULATED, LINEAR, UNCHANGED, WARNING = "#1f2933", "#1668c7", "#d9822b", "#8793a1", "#c0392b"
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
@@ -43,13 +45,7 @@ def rendered(figure: Figure, kind: str) -> bytes:
 
 
 def save_png(figure: Figure, path: Path) -> None:
-    """Replaces the file atomically, so that a viewer never finds half a picture."""
-    partial = path.with_name(path.name + ".partial")
-    try:
-        partial.write_bytes(rendered(figure, "png"))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    replace_file(path, rendered(figure, "png"))
 
 
 def shortened(name: str, most: int = 40) -> str:

@@ -14,6 +14,7 @@ from revive.errors import ReviveError
 from revive.evaluation.figures import measure
 from revive.evaluation.tables import TextTable, printable
 from revive.evaluation.wording import error
+from revive.files import replace_file
 from revive.learn.context import Context
 from revive.learn.distilling import Distilling, simulated_logs
 from revive.logs.logs import Logs
@@ -21,7 +22,7 @@ from revive.logs.sources import Data, File
 from revive.model import Simulator
 from revive.pipelines.evaluate import open_replay
 from revive.pipelines.running import disk_errors_explained
-from revive.store import FolderRecorder, RunFolder, read_sample, replace_file, write_weights
+from revive.store import FolderRecorder, RunFolder, read_sample, write_weights
 from revive.task import Config, Settings, Task, UserCode, flatten, read_settings
 from revive.training import Loop, ProcessGroup, Seeds, choose_device, eager
 

@@ -10,10 +10,11 @@ from revive.control.actions import choose_actions, outside_inputs
 from revive.control.verdict import Verdict
 from revive.dataset import Table
 from revive.errors import ReviveError, writing
+from revive.files import replace_file
 from revive.logs.sources import File
 from revive.serve.guard.rules import read_rules
 from revive.serve.onnx_export import EXPORTED, simulator_model
-from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample, read_scaling, replace_file
+from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample, read_scaling
 
 
 @torch.no_grad()

@@ -13,9 +13,10 @@ from revive.evaluation.monitoring.page import build_page
 from revive.evaluation.monitoring.screening import screen
 from revive.evaluation.monitoring.sentences import sentences_of
 from revive.evaluation.monitoring.summary import summarise
+from revive.files import replace_file
 from revive.logs.sources import Data, File
 from revive.pipelines.shadow import ShadowPlay
-from revive.store import RunFolder, read_sample, replace_file
+from revive.store import RunFolder, read_sample
 
 
 def monitor(

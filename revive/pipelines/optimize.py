@@ -29,6 +29,7 @@ from revive.control.reward import Reward, RewardSource, read_reward
 from revive.control.starts import logged_table, spaced_rows
 from revive.control.survey import surveyed
 from revive.errors import ReviveError
+from revive.files import replace_file
 from revive.logs.sources import Data, File
 from revive.pipelines.control_inputs import actions_for, as_names, control_settings, with_logs
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
@@ -47,7 +48,6 @@ from revive.store import (
     next_folder,
     read_sample,
     read_scaling,
-    replace_file,
     stored_policies,
     write_files,
     write_weights,

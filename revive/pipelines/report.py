@@ -7,9 +7,10 @@ from revive.errors import ReviveError, writing
 from revive.evaluation.figures import measure
 from revive.evaluation.metrics_log import MetricsLog
 from revive.evaluation.report.page import History, PolicyVerdict, build_page
+from revive.files import replace_file
 from revive.logs.sources import Data, File
 from revive.pipelines.evaluate import open_replay
-from revive.store import PolicyFolder, RunFolder, replace_file
+from revive.store import PolicyFolder, RunFolder
 
 
 def report(

@@ -20,11 +20,12 @@ from revive.control.what_if.views import as_csv, plot_what_if
 from revive.dataset import Table
 from revive.errors import ReviveError, writing
 from revive.evaluation.wording import percent
+from revive.files import replace_file
 from revive.logs.clock import row_text, steps_text, to_row, to_steps
 from revive.logs.sources import Data, File
 from revive.model import Simulator, check_temperature
 from revive.pipelines.control_inputs import as_names, logs_for
-from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample, replace_file
+from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample
 from revive.task import ControlSettings, read_settings
 from revive.training import Seeds
 

@@ -18,6 +18,7 @@ from revive.evaluation.bands import calibrate_bands
 from revive.evaluation.constants import constants_table, doubts
 from revive.evaluation.summary import summarise
 from revive.evaluation.tables import printable
+from revive.files import replace_file
 from revive.learn.job import Job
 from revive.learn.learner import Learner
 from revive.logs.audit.audit import audit
@@ -30,7 +31,7 @@ from revive.pipelines.refit.failed_readings import without_failed_readings
 from revive.pipelines.refit.start import start_refit
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.simulator import Environment
-from revive.store import LogFile, RunFolder, RunRecord, load_weights, replace_file
+from revive.store import LogFile, RunFolder, RunRecord, load_weights
 from revive.task import Config, Settings, Task, UserCode, read_settings, read_task
 from revive.training import Seeds, choose_device
 

@@ -2,12 +2,10 @@
 
 from revive.store.files import (
     FORMAT,
-    PARTIAL,
     check_format,
     damaged,
     files_below,
     read_record,
-    replace_file,
     write_files,
     write_record,
 )

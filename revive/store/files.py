@@ -1,8 +1,7 @@
-"""Writes files atomically, and checks their format and checksum when it reads them."""
+"""Writes records and tensors, and checks their format and checksum when it reads them."""
 
 import hashlib
 import json
-import os
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,25 +12,11 @@ from pydantic import BaseModel, ValidationError
 from torch import Tensor
 
 from revive.errors import ReviveError
+from revive.files import patiently, replace_file
 
 Record = TypeVar("Record", bound=BaseModel)
 
 FORMAT = 2
-PARTIAL = ".partial"
-
-
-def replace_file(path: Path, content: bytes) -> None:
-    """A reader, or a crash, finds either the old content or the new."""
-    partial = path.with_name(path.name + PARTIAL)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def files_below(folder: Path, parts: Iterable[Path]) -> dict[str, Path]:
@@ -45,24 +30,13 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         replace_file(folder / name, content)
 
 
-def append_line(path: Path, line: str) -> None:
-    """A full disk leaves the file as it was, not with half a line."""
-    size = path.stat().st_size
-    try:
-        with path.open("ab") as file:
-            file.write(f"{line}\n".encode())
-    except OSError:
-        os.truncate(path, size)
-        raise
-
-
 def write_record(path: Path, record: BaseModel) -> None:
     replace_file(path, record.model_dump_json(indent=1).encode())
 
 
 def read_record(path: Path, kind: type[Record], from_format_1: Callable[[Any], Any]) -> Record:
     try:
-        payload = json.loads(path.read_bytes())
+        payload = json.loads(patiently(path, path.read_bytes))
         check_format(path, payload["format"])
         return kind.model_validate(from_format_1(payload) if payload["format"] == 1 else payload)
     except ValidationError as error:

@@ -13,8 +13,9 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from torch import Tensor
 
+from revive.files import append_line
 from revive.store.events import EventFile
-from revive.store.files import append_line, damaged, read_tensors, write_tensors
+from revive.store.files import damaged, read_tensors, write_tensors
 from revive.training import Checkpoint, Recorder
 
 CHECKPOINT = "checkpoint.safetensors"

@@ -12,10 +12,11 @@ from loguru import logger
 
 from revive.dataset import scaling_from_json
 from revive.errors import ReviveError
+from revive.files import PARTIAL
 from revive.learn.job import Job
 from revive.logs.faults.masking import with_masked
 from revive.model import Simulator
-from revive.store.files import PARTIAL, damaged, read_record, write_files, write_record
+from revive.store.files import damaged, read_record, write_files, write_record
 from revive.store.format_1 import upgrade_run
 from revive.store.origin import read_origin, write_origin
 from revive.store.run_record import RunRecord

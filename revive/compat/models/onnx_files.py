@@ -12,10 +12,11 @@ from revive.compat.models.stepping import clips_for
 from revive.control.policy.network import Policy
 from revive.dataset import Table
 from revive.errors import ReviveError, UserCodeError
+from revive.files import replace_file
 from revive.logs.logs import Logs
 from revive.model import FunctionNode
 from revive.serve.onnx_export import policy_model, simulator_model
-from revive.store import RunFolder, RunRecord, read_sample, read_scaling, replace_file
+from revive.store import RunFolder, RunRecord, read_sample, read_scaling
 from revive.task import Task
 
 _TRIED_ROWS = 256
