@@ -81,8 +81,8 @@ def test_only_a_few_warnings_are_logged():
     x, u, _ = plant()
     with warnings_logged() as messages:
         audited(x, u, *np.ones((30, ROWS))).warn()
-    assert len(messages) == 5
-    assert "26 more warnings" in messages[-1]
+    assert len(messages) == 3
+    assert "29 other warnings" in messages[-1]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -1,9 +1,10 @@
 """The audit of one column by itself: missing, constant, stuck and outlying cells."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from revive.logs.audit.standstills import stuck
 from revive.logs.cell_checks import ColumnPlace
 from revive.logs.faults.codes import far_off, is_code
 from revive.logs.faults.markers import fix_for_marker
@@ -12,14 +13,14 @@ from revive.logs.wrapping import guess_turn
 
 _SAMPLE = 10_000
 _OUTLIER_RANGES = 10  # distance from the middle 96% of a column, in widths of that range
-_STUCK_ROWS = 30
-_STUCK_FACTOR = 10
-_RECURRING_VISITS = 3
 _RARELY = 0.02
 _FEW_MOVES = 3
 
 
-def audit_column(place: ColumnPlace, cells: np.ndarray, is_action: bool) -> Iterator[Finding]:
+def audit_column(
+    place: ColumnPlace, cells: np.ndarray, is_action: bool, commands: Sequence[ColumnPlace]
+) -> Iterator[Finding]:
+    """`commands` are the columns that may give this one a reason to stand still."""
     missing = np.isnan(cells)
     logged, faults = place.logs.logged, place.logs.faults.get(place.variable)
     if faults is not None:  # they have findings of their own
@@ -41,10 +42,19 @@ def audit_column(place: ColumnPlace, cells: np.ndarray, is_action: bool) -> Iter
     if is_action:
         yield from _idle(place, present)
     if place.column.kind == "continuous":
-        yield from _outlying(place, cells, present)
-        yield from _wrapping(place, cells)
+        found = [*_outlying(place, cells, present), *_wrapping(place, cells)]
         if not is_action and not place.column.clock:
-            yield from _stuck(place, cells)
+            found += stuck(place, cells, commands)
+        yield from _once(found, [each for each in place.logs.findings if each.kind == "marker"])
+
+
+def _once(found: list[Finding], earlier: list[Finding]) -> Iterator[Finding]:
+    """A code that lasts is a marker, an outlier and stuck. The first says most."""
+    named = {(each.file, each.column, each.row, each.count) for each in earlier}
+    for each in found:
+        if (cells := (each.file, each.column, each.row, each.count)) not in named or each.row is None:
+            named.add(cells)
+            yield each
 
 
 def _idle(place: ColumnPlace, present: np.ndarray) -> Iterator[Finding]:
@@ -52,7 +62,8 @@ def _idle(place: ColumnPlace, present: np.ndarray) -> Iterator[Finding]:
     moves, elsewhere = np.count_nonzero(np.diff(present)), np.mean(present != usual)
     low, high = place.column.low, place.column.high
     if elsewhere < _RARELY:
-        how = f"it is {place.column.show(usual)} in {1 - elsewhere:.1%} of the rows"
+        rows = counted(int(np.count_nonzero(present != usual)), "row")
+        how = f"it is {place.column.show(usual)} in all but {rows}"
     elif moves < _FEW_MOVES:
         how = f"it moves only {'once' if moves == 1 else 'twice'}"
     elif low is not None and high is not None and np.ptp(present) < _RARELY * (high - low):
@@ -77,39 +88,11 @@ def _outlying(place: ColumnPlace, cells: np.ndarray, present: np.ndarray) -> Ite
     sample = others[:: len(others) // _SAMPLE + 1]
     low, high = float(np.quantile(sample, 0.02, method="higher")), float(np.quantile(sample, 0.98, method="lower"))
     margin = _OUTLIER_RANGES * (high - low) or np.inf
-    found = place.findings(
+    yield from place.findings(
         "outlier",
         (cells < low - margin) | (cells > high + margin) | np.isin(cells, codes),
         lambda rows: (
             f"{cells[rows[0]]:.7g} is far from the usual {low:.7g} to {high:.7g}. If it marks a failed reading, "
             f"{fix_for_marker(place)}. If it is real, declare the column's `min` and `max`."
-        ),
-    )
-    named = {(each.file, each.column, each.row, each.count) for each in place.logs.findings if each.kind == "marker"}
-    yield from (each for each in found if (each.file, each.column, each.row, each.count) not in named)
-
-
-def _stuck(place: ColumnPlace, cells: np.ndarray) -> Iterator[Finding]:
-    """Long runs of one value. A coarse sensor repeats values too, so long means long beside its other runs."""
-    begins = np.flatnonzero(np.append(True, cells[1:] != cells[:-1]))
-    lengths = np.diff(begins, append=len(cells))
-    if lengths.max() < _STUCK_ROWS:
-        return
-    usual = np.quantile(lengths[~np.isnan(cells[begins])], 0.95, method="lower")
-    long = np.flatnonzero(lengths >= max(_STUCK_ROWS, _STUCK_FACTOR * usual))
-    # A slow drift also gives long runs, but enters and leaves them by the sensor's smallest step.
-    jumps = np.nan_to_num(np.abs(np.diff(cells[begins], prepend=np.nan, append=np.nan)))
-    abrupt = np.maximum(jumps[long], jumps[long + 1]) > 2.5 * jumps[jumps > 0].min(initial=np.inf)
-    long = long[abrupt | (lengths[long] >= _STUCK_FACTOR**2 * usual)]
-    # A level that the column keeps returning to, like sunshine at night, is no fault.
-    _, level, visits = np.unique(cells[begins[long]], return_inverse=True, return_counts=True)
-    stuck = np.zeros(len(begins), bool)
-    stuck[long[visits[level] < _RECURRING_VISITS]] = True
-    yield from place.findings(
-        "stuck",
-        np.repeat(stuck, lengths),
-        lambda rows: (
-            f"stuck at {cells[rows[0]]:.7g}, though it otherwise moves within {counted(int(usual), 'row')}. "
-            "If the sensor had failed, blank those cells."
         ),
     )

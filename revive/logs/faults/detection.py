@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from revive.logs.faults.codes import LEAST_CODE
+from revive.logs.faults.codes import LEAST_CODE, is_code
 from revive.logs.wrapping import short_way
 
 _SAMPLE = 100_000
@@ -21,6 +21,7 @@ _MARGIN = 4  # a jump is this many times as large as the column's ordinary steps
 _SPIKE_ROWS = 2
 _DROPOUT_ROWS = 20
 _NEIGHBOURS = 6
+_HELD = 0.3  # the share of rows without a step from which a column is a staircase
 
 
 class Excursions(NamedTuple):
@@ -91,7 +92,7 @@ def _excursions(
 ) -> Excursions:
     jumps, ordinary = np.flatnonzero(np.abs(steps) > threshold).tolist(), threshold / _MARGIN
     runs: dict[int, tuple[int, float]] = {}
-    resumes = 0
+    resumes, fixed = 0, _may_be_fixed(values, steps, np.array(jumps, np.int64) + 1)
     for place, jump in enumerate(jumps):
         if jump < resumes:
             continue
@@ -100,7 +101,7 @@ def _excursions(
             if rows > _DROPOUT_ROWS or not joined[jump:stop].all():
                 break
             # A real pulse that lasts has noise on it, and a failed sensor repeats one number.
-            brief = rows <= _SPIKE_ROWS or (values[start:stop] == values[start]).all()
+            brief = rows <= _SPIKE_ROWS or (fixed[place] and (values[start:stop] == values[start]).all())
             missed = abs(short_way(values[stop] - values[jump], period))
             height = min(abs(steps[jump]), abs(steps[back]))
             returns = missed <= np.clip((rows + 1) * ordinary, height / 10, height / 2)
@@ -111,6 +112,18 @@ def _excursions(
     starts = sorted(runs)
     stops, signs = ([runs[start][part] for start in starts] for part in (0, 1))
     return Excursions(np.array(starts, np.int64), np.array(stops, np.int64), np.array(signs))
+
+
+def _may_be_fixed(values: np.ndarray, steps: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """Which of the jumps may lead to a failed sensor's number.
+
+    A column that is logged only when it changes shows no noise on a real pulse either. There the number must be zero,
+    look like a code, or be one that the column jumps to again.
+    """
+    if np.mean(steps == 0) < _HELD:
+        return np.ones(len(starts), bool)
+    levels, level, visits = np.unique(values[starts], return_inverse=True, return_counts=True)
+    return np.asarray((visits > 1) | [not each or is_code(each) for each in levels.tolist()])[level]
 
 
 def _is_the_odd_one_out(values: np.ndarray, start: int, stop: int, period: float | None) -> bool:
