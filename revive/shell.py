@@ -1,5 +1,7 @@
 """Commands as users would type them."""
 
+import glob
+import os
 import re
 import shlex
 import sys
@@ -18,6 +20,11 @@ def command_line(arguments: Iterable[object]) -> str:
 def change_folder(path: Path) -> str:
     """In cmd.exe, `cd` stays on its drive, and PowerShell has no `cd /d`."""
     return command_line(["pushd" if sys.platform == "win32" else "cd", path])
+
+
+def expanded(pattern: str) -> list[str]:
+    """The paths that match, since the shells of Windows leave wildcards to the program."""
+    return [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern, recursive=True))
 
 
 def _quoted_for_windows(argument: str) -> str:

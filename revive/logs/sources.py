@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from revive.errors import ReviveError
+from revive.shell import expanded
 from revive.task import near_miss
 
 if TYPE_CHECKING:
@@ -20,6 +21,8 @@ Data: TypeAlias = DataSource | Sequence[DataSource]
 File = str | os.PathLike[str]
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+# The locks that Excel and LibreOffice keep beside an open file, and what macOS leaves on shared drives.
+_COMPANIONS = ("~$", ".~lock.", "._")
 
 
 def is_table(source: Any) -> bool:
@@ -44,7 +47,8 @@ def named_sources(sources: Data) -> list[tuple[str, Any]]:
                 )
             named[identity] = name, source
     if not named:
-        raise ReviveError("No data was given. Name at least one file.")
+        passed_over = f"{listed[0]} only accompanies another file. " if len(listed) else ""
+        raise ReviveError(f"No data was given. {passed_over}Name at least one file.")
     return list(named.values())
 
 
@@ -53,6 +57,8 @@ def _expand(given: DataSource, number: int) -> Iterator[tuple[object, str, Any]]
     if isinstance(given, Mapping) or _is_frame(given):
         yield id(given), f"data[{number}]", given
     elif isinstance(given, str | os.PathLike):
+        if _is_companion(given):  # a shell has put it among the arguments
+            return
         for path in _matching_files(Path(os.path.expanduser(given))):
             status = path.stat()
             yield (status.st_dev, status.st_ino or path.resolve()), str(path), path
@@ -62,13 +68,16 @@ def _expand(given: DataSource, number: int) -> Iterator[tuple[object, str, Any]]
         )
 
 
+def _is_companion(path: File) -> bool:
+    return Path(path).name.startswith(_COMPANIONS)
+
+
 def _matching_files(pattern: Path) -> list[Path]:
     if os.path.isdir(pattern):
         raise ReviveError(
             f"{pattern} is a folder. Name the files in it, as in {pattern / '*.csv'} or {pattern / '*.npz'}."
         )
-    matches = [str(pattern)] if os.path.exists(pattern) else sorted(glob.glob(str(pattern), recursive=True))
-    if files := [Path(match) for match in matches if os.path.isfile(match)]:
+    if files := [Path(match) for match in expanded(str(pattern)) if os.path.isfile(match) and not _is_companion(match)]:
         return files
     nearest = near_miss(str(pattern), glob.glob(os.path.join(glob.escape(str(pattern.parent)), "*")), cutoff=0.85)
     fix = f"Did you mean {nearest}?" if nearest else f"Check the path; relative ones start from {Path.cwd()}."
