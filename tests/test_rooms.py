@@ -10,7 +10,9 @@ PACKAGE = Path(__file__).parents[1] / "revive"
 ROOMS = [
     "errors",
     "files",
+    "memory",
     "shell",
+    "terminal",
     "task",
     "logs",
     "dataset",

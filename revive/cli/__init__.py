@@ -10,9 +10,12 @@ from loguru import logger
 import revive
 from revive.cli import check, control, demo, evaluation, init, learning
 from revive.errors import ReviveError, UserCodeError
+from revive.memory import out_of_memory_explained
+from revive.terminal import escape_unprintable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    escape_unprintable()
     parser = argparse.ArgumentParser("revive", description=revive.__doc__)
     parser.add_argument("--version", action="version", version=revive.__version__)
     subparsers = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
@@ -23,7 +26,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Looked up at each message, because a progress bar swaps the stream to keep its own line intact.
     logger.add(lambda message: print(message, end="", file=sys.stderr), level="INFO", format="{level}: {message}")
     try:
-        status = options.execute(options)
+        with out_of_memory_explained():
+            status = options.execute(options)
     except ReviveError as error:
         if isinstance(error, UserCodeError) and error.__cause__:
             traceback.print_exception(error.__cause__)

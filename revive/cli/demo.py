@@ -2,11 +2,11 @@
 
 import argparse
 import contextlib
-import shlex
 from functools import partial
 from pathlib import Path
 
 from revive.cli.options import Commands, add_command, add_list
+from revive.shell import change_folder, command_line
 
 
 def add_to(commands: Commands) -> None:
@@ -24,10 +24,10 @@ def _demo(commands: Commands, options: argparse.Namespace) -> None:
     print("# Wrote the files that you would bring for your own plant")
     for name, purpose in tour.FILES.items():
         print(f"#   {name:<14} {purpose}")
-    print(f"$ cd {shlex.quote(str(folder))}")
+    print(f"$ {change_folder(folder)}")
     with contextlib.chdir(folder):
         for purpose, (command, *arguments) in steps.items():
-            print(f"\n# {purpose}\n$ revive {command} {shlex.join(arguments)}", flush=True)
+            print(f"\n# {purpose}\n$ {command_line(['revive', command, *arguments])}", flush=True)
             step = commands.choices[command].parse_args(arguments)
             step.execute(step)
     print(f"\n# Everything is in {folder}")

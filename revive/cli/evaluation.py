@@ -10,6 +10,8 @@ from loguru import logger
 
 import revive
 from revive.cli.options import Commands, add_command, add_data, arguments
+from revive.memory import out_of_memory_explained
+from revive.terminal import new_console
 
 
 def add_to(commands: Commands) -> None:
@@ -54,8 +56,6 @@ def _add_replay(parser: argparse.ArgumentParser) -> None:
 
 
 def _evaluate(options: argparse.Namespace) -> None:
-    from rich.console import Console
-
     from revive.evaluation.tables import for_terminal
 
     with redirect_stdout(sys.stderr):  # an expert function may print
@@ -63,13 +63,15 @@ def _evaluate(options: argparse.Namespace) -> None:
     if options.json:
         print(json.dumps(figures, allow_nan=False))
     else:
-        Console().print(for_terminal(figures))
+        new_console().print(for_terminal(figures))
 
 
 def _report(options: argparse.Namespace) -> None:
+    from revive.pipelines.evaluate import FEWER_WINDOWS
     from revive.pipelines.report import report
 
-    path, headline = report(**arguments(options))
+    with out_of_memory_explained(FEWER_WINDOWS):
+        path, headline = report(**arguments(options))
     print(*headline, f"The evidence is in {path}", sep="\n")
 
 
@@ -88,12 +90,10 @@ def _monitor(options: argparse.Namespace) -> int:
 
 
 def _compare(options: argparse.Namespace) -> None:
-    from rich.console import Console
-
     from revive.evaluation.comparison.display import for_terminal
     from revive.pipelines.compare import compare
 
-    out, console = Path(options.out), Console()
+    out, console = Path(options.out), new_console()
     for summary in compare(options.runs, options.key, out, options.follow, options.wandb):
         if options.json:
             print(json.dumps(summary), flush=True)

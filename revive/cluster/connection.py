@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -63,7 +64,7 @@ def check_room(count: int, device: str) -> bool:
 @contextmanager
 def confined() -> Iterator[None]:
     """A Ray that starts inside this listens on loopback only, wants a token of its own, and sends nothing out."""
-    loopback = next(name for _, name in socket.if_nameindex() if name.startswith("lo"))
+    loopback = _loopback_adapter()
     variables = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this makes loopback the node's address
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -103,10 +104,23 @@ def unused_port() -> int:
         return int(spare.getsockname()[1])
 
 
+def _loopback_adapter() -> str:
+    """As gloo knows it. On Windows that is the name that people see, which `socket.if_nameindex` does not give."""
+    import psutil  # Ray bundles it
+
+    adapters = psutil.net_if_addrs().items()
+    return str(next(name for name, addresses in adapters if any(each.address == "127.0.0.1" for each in addresses)))
+
+
+def _temp_folder() -> str:
+    """On Windows, Ray uses no Unix sockets, so any length will do."""
+    usual = tempfile.gettempdir()
+    return usual if sys.platform == "win32" or len(usual) <= _LONGEST_TEMP_PATH else "/tmp"
+
+
 @contextmanager
 def _embedded() -> Iterator[None]:
-    parent = None if len(tempfile.gettempdir()) <= _LONGEST_TEMP_PATH else "/tmp"
-    scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=parent, ignore_cleanup_errors=True)
+    scratch = tempfile.TemporaryDirectory(prefix="ray-", dir=_temp_folder(), ignore_cleanup_errors=True)
     with confined(), scratch as folder, socket.socket() as closed:
         try:
             with dead_proxy(closed):  # Ray's processes inherit the proxy; this one drops it again

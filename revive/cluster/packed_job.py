@@ -30,7 +30,7 @@ class PackedJob:
         """Uses the user's own files where this machine has them, so that they find whatever lies beside them."""
         if all(path.is_file() and path.read_bytes() == self._files[name] for name, path in self._paths.items()):
             return self._load(self._task_path, self._hooks)
-        with tempfile.TemporaryDirectory(prefix="revive-code-") as name:
+        with tempfile.TemporaryDirectory(prefix="revive-code-", ignore_cleanup_errors=True) as name:
             folder = Path(name)
             write_files(folder, self._files)
             hooks = {hook: folder / hook / path.name for hook, path in self._hooks.items()}
@@ -69,7 +69,7 @@ class PolicyLearnerFactory:
         self._reward = reward if callable(reward) else Path(reward).absolute()
 
     def __call__(self, device: torch.device, process_group: ProcessGroup) -> PolicyLearner:
-        with tempfile.TemporaryDirectory(prefix="revive-policy-") as name:
+        with tempfile.TemporaryDirectory(prefix="revive-policy-", ignore_cleanup_errors=True) as name:
             write_files(Path(name, "run"), self._run)
             write_files(Path(name, "reward"), self._files)
             simulator = RunFolder(Path(name, "run")).load(device)

@@ -11,6 +11,7 @@ from revive.errors import ReviveError
 from revive.learn.adversarial.selection import Validation
 from revive.learn.job import Job
 from revive.learn.learner import Learner
+from revive.memory import out_of_memory_explained
 from revive.task import Settings, read_settings
 from revive.training import Checkpoint, Recorder, eager
 
@@ -31,6 +32,7 @@ def run_trial(job: Job, changes: Mapping[str, Any], device: torch.device, report
     report(result)
 
 
+@out_of_memory_explained("Lower selection.full_windows.")
 def score(learner: Learner, base: Settings) -> float:
     """The members' mean score in a full validation, under the `selection` settings that all trials share."""
     simulator, context = learner.simulator, replace(learner.context, settings=base, accelerate=eager)

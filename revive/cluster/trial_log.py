@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from typing import Any, Literal
 
+from loguru import logger
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -76,7 +77,10 @@ class TrialLog:
             settings = [_text(trial.settings[name]) for name in record.space]
             fault = trial.fault and f"error: {trial.fault}"  # so that no spreadsheet takes it for a formula
             writer.writerow([trial.number, trial.status, trial.score, trial.seconds, *settings, fault])
-        replace_file(self.path / "trials.csv", text.getvalue().encode())
+        try:
+            replace_file(self.path / "trials.csv", text.getvalue().encode())
+        except PermissionError as error:  # looking at the table in Excel must not end the search
+            logger.warning(f"trials.csv was not updated: {error.strerror}. search.json has every trial.")
 
     def add(self, **figures: Any) -> Trial:
         record = self.read()

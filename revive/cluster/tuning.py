@@ -32,7 +32,10 @@ _VARIABLES = {
 def run_trials(job: Job, space: Space, trial_log: TrialLog, count: int, at_once: int, use_gpu: bool) -> None:
     """Adds `count` trials to the log. Tune's own files are pickles, so they are not kept."""
     trainable = tune.with_parameters(_trial, job=PackedJob(job), space=space, device="cuda" if use_gpu else "cpu")
-    with tempfile.TemporaryDirectory(prefix="revive-") as scratch, patch.dict(os.environ, _VARIABLES):
+    with (
+        tempfile.TemporaryDirectory(prefix="revive-", ignore_cleanup_errors=True) as scratch,
+        patch.dict(os.environ, _VARIABLES),
+    ):
         tuner = tune.Tuner(
             tune.with_resources(trainable, {"cpu": 1, "gpu": int(use_gpu)}),
             tune_config=tune.TuneConfig(

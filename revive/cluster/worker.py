@@ -1,5 +1,6 @@
 """What each of Ray Train's workers runs."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,13 +43,18 @@ class FileRendezvous(ray.train.torch.TorchConfig):
         return _NoProcessGroup
 
 
+def backend(use_gpu: bool) -> str:
+    """Windows has no NCCL, and gloo averages tensors on GPUs too."""
+    return "nccl" if use_gpu and sys.platform != "win32" else "gloo"
+
+
 def run_worker(loop_config: dict[str, WorkerConfig]) -> None:
     config, context = loop_config["worker"], ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     device = ray.train.torch.get_device() if config.use_gpu else torch.device("cpu")
     if config.rendezvous_file and size > 1:
         store = dist.FileStore(config.rendezvous_file, size)
-        dist.init_process_group("nccl" if config.use_gpu else "gloo", store=store, rank=rank, world_size=size)
+        dist.init_process_group(backend(config.use_gpu), store=store, rank=rank, world_size=size)
     process_group = ProcessGroup(rank, size, average if size > 1 else None)
     recorder = RemoteRecorder(
         config.messages.put, rank == 0, lambda: process_group.averaged(torch.zeros(1, device=device)).tolist()

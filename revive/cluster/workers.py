@@ -17,7 +17,7 @@ from revive import __version__
 from revive.cluster.connection import check_room, connected, worker_count
 from revive.cluster.packed_job import LearnerFactory
 from revive.cluster.remote_recorder import deliver
-from revive.cluster.worker import FileRendezvous, WorkerConfig, run_worker
+from revive.cluster.worker import FileRendezvous, WorkerConfig, backend, run_worker
 from revive.errors import ReviveError
 from revive.store import FolderRecorder
 
@@ -61,7 +61,7 @@ class RayWorkers(ExitStack):
             trainer = TorchTrainer(
                 run_worker,
                 train_loop_config={"worker": config},
-                torch_config=FileRendezvous() if rendezvous_file else TorchConfig(),
+                torch_config=FileRendezvous() if rendezvous_file else TorchConfig(backend=backend(self._use_gpu)),
                 scaling_config=scaling,
                 run_config=RunConfig(storage_path=scratch, failure_config=failures),
             )

@@ -12,8 +12,8 @@ from loguru import logger
 
 from revive.compat.models.policy_model import PolicyModel
 from revive.compat.models.virtual_env import VirtualEnv
-from revive.errors import ReviveError
-from revive.files import replace_file
+from revive.errors import ReviveError, writing
+from revive.files import folder_made, move, remove, replace_file
 from revive.store import RunFolder
 
 _PICKLE_PROTOCOL = 4
@@ -34,9 +34,9 @@ class LogFolder:
             with RunFolder(part).locked():
                 pass  # refuses a run that another process is writing
         former = next(path for number in count(1) if not (path := self.path / f"former-{number}").exists())
-        former.mkdir()
-        for part in present:
-            part.rename(former / part.name)
+        with writing(former, "Nothing was lost, so run the script again."), folder_made(former):
+            for part in present:
+                move(part, former / part.name)
         logger.info(f"The earlier {', '.join(part.name for part in present)} moved to {former}.")
 
     def results(self) -> list[Path]:
@@ -50,7 +50,7 @@ class LogFolder:
         write_pickle(path, model)
         write_pickle(copy, model)
         exported = path.with_suffix(".onnx")
-        exported.unlink(missing_ok=True)
+        remove(exported)
         try:
             model.export2onnx(exported, verbose=False)
         except ReviveError as error:

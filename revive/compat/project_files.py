@@ -1,5 +1,6 @@
 """The functions with which a project's own scripts read and write its files."""
 
+import io
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from revive.compat.config.task_changes import read_project_task
 from revive.compat.retired import refuse_shorthand
 from revive.control.reward import read_reward
 from revive.errors import ReviveError
+from revive.files import replace_file
 from revive.logs.sources import File
 
 DATADIR = str(Path(__file__).parents[2] / "data")
@@ -30,9 +32,10 @@ def load_data(path: File) -> dict[str, np.ndarray]:
 
 
 def save_h5(path: File, data: Mapping[str, ArrayLike]) -> None:
-    with h5py.File(path, "w") as file:
+    with h5py.File(content := io.BytesIO(), "w") as file:
         for name, array in data.items():
             file[name] = array
+    replace_file(Path(path), content.getvalue())
 
 
 def get_reward_fn(reward_file_path: File | None, config_file: File) -> Callable[..., Any] | None:

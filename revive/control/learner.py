@@ -33,6 +33,7 @@ from revive.control.starts import Starts
 from revive.control.units import allowed_values
 from revive.errors import ReviveError
 from revive.logs.logs import Logs
+from revive.memory import out_of_memory_explained
 from revive.model import Simulator
 from revive.task import ControlSettings, OptimiserName, UserFunction
 from revive.training import (
@@ -44,7 +45,6 @@ from revive.training import (
     Seeds,
     choose_acceleration,
     derive,
-    out_of_memory_explained,
 )
 
 OPTIMISERS: dict[str, tuple[type[LearnedController], tuple[Any, ...]]] = {
@@ -57,7 +57,10 @@ OPTIMISERS: dict[str, tuple[type[LearnedController], tuple[Any, ...]]] = {
 """The kind of controller that each optimiser finds, and the classes of its phases."""
 _MOST_SAC_COMBINATIONS = 1024
 _TIME_CONSTANTS = 4  # of history give a moving average
-_SIZES = "the batch or horizon of the optimiser, such as gradient.batch or ppo.horizon; then verdict.rollouts"
+SMALLER_SEARCH = (
+    "Lower the batch or horizon of the optimiser, such as gradient.batch or ppo.horizon; then verdict.rollouts. "
+    "Changed settings need a new start."
+)
 
 
 @dataclass(frozen=True)
@@ -130,7 +133,7 @@ class PolicyLearner:
         self.env.simulator.raise_faults()
         self.env.reward.check(rollout.values, rollout.running, "simulated")
 
-    @out_of_memory_explained(_SIZES)
+    @out_of_memory_explained(SMALLER_SEARCH)
     def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
         loop = Loop(self.model, self.seeds, self.env.settings.run, recorder, self.env.simulator.raise_faults)
         loop.run(self.phases, resumed)

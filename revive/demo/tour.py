@@ -1,5 +1,6 @@
 """The demo's files, and the commands that use them."""
 
+import io
 import re
 from collections.abc import Sequence
 from importlib import resources
@@ -9,6 +10,7 @@ import numpy as np
 
 from revive.demo.greenhouse import record
 from revive.errors import ReviveError, writing
+from revive.files import replace_files
 from revive.task import ControlSettings, Section, Settings, read_settings
 
 FILES = {
@@ -26,13 +28,14 @@ def write_files(folder: Path) -> None:
     with writing(folder):
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise ReviveError(f"{folder} already exists, and the demo overwrites nothing. Give a new folder.")
-        folder.mkdir(parents=True, exist_ok=True)
-        for name in FILES:
-            with (folder / name).open("xb") as file:
-                if name in _RECORDINGS:
-                    np.savez(file, **record(*_RECORDINGS[name]))  # type: ignore[arg-type]
-                else:
-                    file.write(resources.files("revive.demo").joinpath(name).read_bytes())
+        replace_files({folder / name: _content(name) for name in FILES})
+
+
+def _content(name: str) -> bytes:
+    if name not in _RECORDINGS:
+        return resources.files("revive.demo").joinpath(name).read_bytes()
+    np.savez(file := io.BytesIO(), **record(*_RECORDINGS[name]))  # type: ignore[arg-type]
+    return file.getvalue()
 
 
 def steps(overrides: Sequence[str]) -> dict[str, list[str]]:

@@ -16,6 +16,7 @@ from revive.learn.dry_run import dry_run
 from revive.learn.free_run import FreeRunFitting, fitted_groups
 from revive.learn.job import Job
 from revive.learn.structure.selection import Comparison, select_structure
+from revive.memory import out_of_memory_explained
 from revive.model import LearnedNode, ModelStructure, Simulator
 from revive.training import (
     Checkpoint,
@@ -25,12 +26,20 @@ from revive.training import (
     Recorder,
     Seeds,
     choose_acceleration,
-    out_of_memory_explained,
+)
+
+_SMALLER_TRAINING = (
+    "Lower adversarial.batch or adversarial.horizon first, or free_run.batch or cloning.batch if it happened in those "
+    "phases; then selection.full_windows, model.members, or the networks' width. Changed settings need a new start."
+)
+_SMALLER_START = (
+    "Give logs with fewer rows or columns, or lower model.members, model.most_lags, cloning.batch or the networks' "
+    "width."
 )
 
 
 class Learner:
-    @out_of_memory_explained()
+    @out_of_memory_explained(_SMALLER_START)
     def __init__(
         self,
         job: Job,
@@ -57,7 +66,7 @@ class Learner:
         self.simulator = Simulator(job.task, job.scaling, structure, job.settings, job.code.experts, seeds.weights)
         self.simulator.to(device)
 
-    @out_of_memory_explained()
+    @out_of_memory_explained(_SMALLER_START)
     def start(self) -> None:
         """Gives the simulator its first weights."""
         simulator, training = self.simulator, self.context.training
@@ -73,7 +82,7 @@ class Learner:
         training, held_out = job.splits_of(self.context.training.table)
         self.context = replace(self.context, training=training, held_out=held_out)
 
-    @out_of_memory_explained()
+    @out_of_memory_explained(_SMALLER_TRAINING)
     def prepare(self, started: bool = False) -> None:
         """Starts the simulator, unless it has been `started`, and tries the user's code on it."""
         if not started:
@@ -82,7 +91,7 @@ class Learner:
             for warning in dry_run(self.simulator, self.context):
                 logger.warning(warning)
 
-    @out_of_memory_explained()
+    @out_of_memory_explained(_SMALLER_TRAINING)
     def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
         simulator = self.simulator
         loop = Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults)

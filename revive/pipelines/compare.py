@@ -13,6 +13,8 @@ from revive.evaluation.comparison.display import plot
 from revive.evaluation.comparison.groups import Run, find_keys, group_runs, summarise_groups
 from revive.evaluation.comparison.wandb_mirror import WandbMirror
 from revive.evaluation.metrics_log import MetricsLog
+from revive.files import append_line, folder_made
+from revive.shell import expanded
 from revive.store import RunFolder
 from revive.task import flatten
 
@@ -23,13 +25,14 @@ def compare(
     paths: Sequence[str], keys: Sequence[str], out: Path, follow: bool = False, wandb: str | None = None
 ) -> Iterator[dict[str, Any]]:
     """Yields one summary, or with `follow` one after each change until all runs finish. Files go into `out`."""
+    paths = [path for pattern in paths for path in expanded(pattern) or [pattern]]
     folders = {Path(path).resolve(): RunFolder(path) for path in paths}.values()
     runs = [_read(folder) for folder in folders]
     groups, changed = group_runs(runs), True
     find_keys(runs, keys, strict=not follow)
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
+        with writing(out):
+            stack.enter_context(folder_made(out))
         mirror = stack.enter_context(WandbMirror(wandb, groups, out)) if wandb else None
         while True:
             last = not follow or all(folder.read_record().finished for folder in folders)  # before reading logs
@@ -39,8 +42,7 @@ def compare(
                 with writing(out):
                     plot(groups, chosen, out / "compare.png")
                     if follow:
-                        with (out / "compare.jsonl").open("a") as file:
-                            file.write(json.dumps(summary) + "\n")
+                        append_line(out / "compare.jsonl", json.dumps(summary))
                 if mirror:
                     mirror.send()
                 yield summary

@@ -14,6 +14,7 @@ from revive.logs.clock import to_steps
 from revive.logs.logs import Logs
 from revive.logs.reading import read_as_in_training
 from revive.logs.sources import Data
+from revive.memory import out_of_memory_explained
 from revive.model import Simulator
 from revive.store import (
     RunFolder,
@@ -50,6 +51,7 @@ def control_settings(
     return read_settings(base, config, overrides, period)
 
 
+@out_of_memory_explained()
 def with_logs(
     folder: RunFolder, simulator: Simulator, reward: UserFunction, data: Data | None
 ) -> tuple[Simulator, Logs, Extras]:

@@ -14,27 +14,28 @@ from revive.errors import ReviveError
 from revive.evaluation.figures import measure
 from revive.evaluation.tables import TextTable, printable
 from revive.evaluation.wording import error
-from revive.files import replace_file
+from revive.files import replace_file, undone_on_failure
 from revive.learn.context import Context
 from revive.learn.distilling import Distilling, simulated_logs
 from revive.logs.logs import Logs
 from revive.logs.sources import Data, File
+from revive.memory import out_of_memory_explained
 from revive.model import Simulator
 from revive.pipelines.evaluate import open_replay
 from revive.pipelines.running import disk_errors_explained
 from revive.store import FolderRecorder, RunFolder, read_sample, write_weights
 from revive.task import Config, Settings, Task, UserCode, flatten, read_settings
+from revive.terminal import new_console
 from revive.training import Loop, ProcessGroup, Seeds, choose_device, eager
 
 
+@out_of_memory_explained("Lower --rows, or cloning.batch.")
 def distill(
     run: File, out: File, data: Data | None, config: Config, overrides: Sequence[str], rows: int, seed: int, device: str
 ) -> None:
     """Writes a run with one small member, and states both runs' errors on `data`, or else on the run's sample."""
-    source, folder, console = RunFolder(run), RunFolder(out), Console()
-    if folder.record.exists():
-        raise ReviveError(f"{folder.path} already holds a run. Give another folder.")
-    folder.check_free(resume=False)
+    source, folder, console = RunFolder(run), RunFolder(out), new_console()
+    _check_free(folder)
     if rows < 1000:
         raise ReviveError(f"--rows is {rows}, too few to learn from. Give at least 1000.")
     task = source.read_task(source.read_record())
@@ -45,21 +46,30 @@ def distill(
     logs = sample.values | {"index": sample.ends} if data is None else data
     teacher = open_replay(source, logs, device)
     before = measure(teacher, None, None, seed)["free_run"]
-    _train_student(source, source.load(choose_device(device)), folder, settings, rows, seed, console)
-    student = open_replay(folder, logs, device)
-    after = measure(student, None, None, seed)["free_run"]
-    figures = {
-        "judged_on": "the run's sample of its training logs" if data is None else "the given logs",
-        "horizon": before["horizon"],
-        "weights": {"members": _weights(teacher.simulator), "distilled": _weights(student.simulator)},
-        "rmse": {
-            name: {"members": column["best"]["rmse"], "distilled": after["columns"][name]["best"]["rmse"]}
-            for name, column in before["columns"].items()
-        },
-    }
-    replace_file(folder.path / "distilled.json", json.dumps(figures, indent=1).encode())
+    # Distilling cannot be resumed, so a part of a run would only block the next attempt.
+    with disk_errors_explained(folder, resumable=False), folder.locked(), undone_on_failure(folder.path):
+        _check_free(folder)  # another process may have got there in the meantime
+        _train_student(source, source.load(choose_device(device)), folder, settings, rows, seed, console)
+        student = open_replay(folder, logs, device)
+        after = measure(student, None, None, seed)["free_run"]
+        figures = {
+            "judged_on": "the run's sample of its training logs" if data is None else "the given logs",
+            "horizon": before["horizon"],
+            "weights": {"members": _weights(teacher.simulator), "distilled": _weights(student.simulator)},
+            "rmse": {
+                name: {"members": column["best"]["rmse"], "distilled": after["columns"][name]["best"]["rmse"]}
+                for name, column in before["columns"].items()
+            },
+        }
+        replace_file(folder.path / "distilled.json", json.dumps(figures, indent=1).encode())
     categories = {name for name, column in before["columns"].items() if column["kind"] == "category"}
     console.print(printable(_table(figures, categories)))
+
+
+def _check_free(folder: RunFolder) -> None:
+    if folder.record.exists():
+        raise ReviveError(f"{folder.path} already holds a run. Give another folder.")
+    folder.check_free(resume=False)
 
 
 def _weights(simulator: Simulator) -> int:
@@ -127,16 +137,15 @@ def _train_student(
         )
     context = Context(seeds, ProcessGroup(), eager, settings, code, training, held_out)
     record = source.read_record()
-    with disk_errors_explained(folder), folder.locked():
-        with FolderRecorder(folder.path, folder.weights, console) as recorder:
-            loop = Loop(student, seeds, settings.run, recorder, student.raise_faults)
-            loop.run({Distilling.name: partial(Distilling, student, context, shuffled)})
-        for name in record.code:
-            replace_file(folder.code / name, (source.code / name).read_bytes())
-        replace_file(folder.sample, source.sample.read_bytes())
-        write_weights(folder.weights, student)
-        changes = {"settings": settings, "structure": structure, "seed": seed, "finished": True}
-        folder.write_record(record.model_copy(update=changes))
+    with FolderRecorder(folder.path, folder.weights, console) as recorder:
+        loop = Loop(student, seeds, settings.run, recorder, student.raise_faults)
+        loop.run({Distilling.name: partial(Distilling, student, context, shuffled)})
+    for name in record.code:
+        replace_file(folder.code / name, (source.code / name).read_bytes())
+    replace_file(folder.sample, source.sample.read_bytes())
+    write_weights(folder.weights, student)
+    changes = {"settings": settings, "structure": structure, "seed": seed, "finished": True}
+    folder.write_record(record.model_copy(update=changes))
 
 
 def _folds(logs: Logs, shuffled: np.ndarray) -> np.ndarray:

@@ -6,10 +6,14 @@ from revive.evaluation.figures import measure
 from revive.evaluation.replay import Replay, Training
 from revive.logs.reading import read_as_in_training
 from revive.logs.sources import Data, File
+from revive.memory import out_of_memory_explained
 from revive.store import RunFolder, read_sample
 from revive.training import choose_device
 
+FEWER_WINDOWS = "Lower --windows or --horizon, or give logs with fewer rows."
 
+
+@out_of_memory_explained(FEWER_WINDOWS)
 def evaluate(
     run: File,
     data: Data,

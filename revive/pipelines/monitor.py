@@ -1,5 +1,7 @@
 """`revive.monitor`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -13,12 +15,14 @@ from revive.evaluation.monitoring.page import build_page
 from revive.evaluation.monitoring.screening import screen
 from revive.evaluation.monitoring.sentences import sentences_of
 from revive.evaluation.monitoring.summary import summarise
-from revive.files import replace_file
+from revive.files import discard, folder_made, replace_files
 from revive.logs.sources import Data, File
+from revive.memory import out_of_memory_explained
 from revive.pipelines.shadow import ShadowPlay
 from revive.store import RunFolder, read_sample
 
 
+@out_of_memory_explained()
 def monitor(
     run: File,
     data: Data,
@@ -48,24 +52,26 @@ def monitor(
     figures |= {"sentences": sentences_of(figures), "written": f"{now:%Y-%m-%d %H:%M:%S} UTC"}
     shadow, figures["shadow"] = player.play(extended, diagnosis, sample) if player else (None, None)
     page = build_page(folder.path.resolve().name, figures, diagnosis, shadow)
-    with writing(target := folder.path / "monitor" if out is None else Path(out)):
-        path = _new_file(target, f"{now:%Y-%m-%dT%H%M%SZ}")
-        replace_file(path, page.encode(errors="replace"))
+    target = folder.path / "monitor" if out is None else Path(out)
+    with writing(target), _new_file(target, f"{now:%Y-%m-%dT%H%M%SZ}") as path:
+        contents = {path: page.encode(errors="replace")}
         if shadow:
-            replace_file(path.with_suffix(".csv"), shadow.as_csv())
+            contents[path.with_suffix(".csv")] = shadow.as_csv()
             figures["shadow"]["advice"] = str(path.with_suffix(".csv"))
+        replace_files(contents)
     return figures | {"page": str(path)}
 
 
-def _new_file(folder: Path, stem: str) -> Path:
-    """Made empty under a free name, which no other process can then take."""
-    folder.mkdir(parents=True, exist_ok=True)
-    numbers = count(2)
-    path = folder / f"{stem}.html"
-    while True:
+@contextmanager
+def _new_file(folder: Path, stem: str) -> Iterator[Path]:
+    """Made empty under a free name, which no other process can then take. If the block fails, it is removed."""
+    with folder_made(folder):
+        for number in count(1):
+            with suppress(FileExistsError):
+                (path := folder / (f"{stem}_{number}.html" if number > 1 else f"{stem}.html")).touch(exist_ok=False)
+                break
         try:
-            path.touch(exist_ok=False)
-        except FileExistsError:
-            path = folder / f"{stem}_{next(numbers)}.html"
-        else:
-            return path
+            yield path
+        except BaseException:
+            discard(path)
+            raise

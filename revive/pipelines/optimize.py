@@ -21,7 +21,7 @@ from revive.control.judging.choice import choose
 from revive.control.judging.judges import Judges
 from revive.control.judging.ruling import Comparison, judge
 from revive.control.judging.views import plot_verdict, verdict_table
-from revive.control.learner import PolicyJob, PolicyLearner, around_for, choose_optimiser
+from revive.control.learner import SMALLER_SEARCH, PolicyJob, PolicyLearner, around_for, choose_optimiser
 from revive.control.model_env import ModelEnv
 from revive.control.policy.user_controller import ControllerSource, UserController
 from revive.control.resolved import Resolved
@@ -31,6 +31,7 @@ from revive.control.survey import surveyed
 from revive.errors import ReviveError
 from revive.files import replace_file
 from revive.logs.sources import Data, File
+from revive.memory import out_of_memory_explained
 from revive.pipelines.control_inputs import actions_for, as_names, control_settings, with_logs
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.episodes import Episodes
@@ -49,13 +50,14 @@ from revive.store import (
     read_sample,
     read_scaling,
     stored_policies,
-    write_files,
     write_weights,
 )
 from revive.task import Config, ControlSettings
+from revive.terminal import new_console
 from revive.training import Seeds, choose_device
 
 
+@out_of_memory_explained(SMALLER_SEARCH)
 def optimize(
     run: File,
     reward: RewardSource,
@@ -82,7 +84,7 @@ def optimize(
     """
     if controller is not None and (resume or workers is not None or address is not None):
         raise ReviveError("Judging your controller searches nothing. Leave out --resume, --workers and --address.")
-    folder, console, cluster = RunFolder(run), Console(quiet=quiet), ray_workers(workers, address, device)
+    folder, console, cluster = RunFolder(run), new_console(quiet=quiet), ray_workers(workers, address, device)
     chosen_device = choose_device("cpu" if cluster else device)
     resumed = next(reversed(stored_policies(folder)), None) if resume and controller is None else None
     base, period = resumed.read_record().settings if resumed else ControlSettings(), read_scaling(folder)[0].period
@@ -102,8 +104,7 @@ def optimize(
             raise ReviveError("Your controller is judged as it is. Leave out action_steps.")
         own = UserController(controller, simulator, actions, env.starts.around.forecast)
         comparison = judge(Judges(env, read_sample(folder.sample)[0]), own)
-        with disk_errors_explained(folder):
-            path = next_folder(folder.path / "verdicts")
+        with disk_errors_explained(folder, resumable=False), next_folder(folder.path / "verdicts") as path:
             write_verdict(env, comparison, path, console)
     console.print(f"The verdict is in {path}", markup=False, highlight=False, soft_wrap=True)
     return path
@@ -207,10 +208,10 @@ def search_policy(
     actions = "; ".join(f"{name} from {', '.join(inputs)}" if inputs else name for name, inputs in job.actions.items())
     console.print(Text(f"Optimising {actions}. Optimiser: {optimiser} ({reason})."))
     with cluster or nullcontext(), disk_errors_explained(run):
-        folder = resumed or PolicyFolder(next_folder(run.path / "policies"))
+        folder = resumed or _new_policy(run, record, files)
         with RunFolder(folder.path).locked():
-            write_files(folder.path / "code", files)
-            folder.write_record(record)
+            if resumed:
+                folder.write_start(record, files)
             log_file.open(folder.path / "optimize.log")
             pack = partial(PolicyLearnerFactory, run, job, reward, optimiser)
             run_phases(learner, learner.model, folder, console, cluster, pack)
@@ -222,6 +223,12 @@ def search_policy(
             folder.write_record(record.model_copy(update={"finished": True}))
     console.print(Text(f"The policy, its verdict and a guard to start from are in {folder.path}"), soft_wrap=True)
     return folder.path
+
+
+def _new_policy(run: RunFolder, record: PolicyRecord, files: Mapping[str, bytes]) -> PolicyFolder:
+    with disk_errors_explained(run, resumable=False), next_folder(run.path / "policies") as path:
+        PolicyFolder(path).write_start(record, files)
+    return PolicyFolder(path)
 
 
 def _write_guard(controller: LearnedController, job: PolicyJob, folder: PolicyFolder) -> None:

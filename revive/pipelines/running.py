@@ -47,6 +47,9 @@ def ray_workers(count: int | None, address: str | None, device: str) -> Workers:
     return RayWorkers(count, address, device)
 
 
-def disk_errors_explained(folder: RunFolder) -> AbstractContextManager[None]:
-    fix = "What it holds is whole. Make room or fix the permissions, then repeat the command with --resume."
+def disk_errors_explained(folder: RunFolder, resumable: bool = True) -> AbstractContextManager[None]:
+    if resumable:
+        fix = "What it holds is whole. Make room or fix the permissions, then repeat the command with --resume."
+    else:
+        fix = "Nothing new was kept. Make room or fix the permissions, then repeat the command."
     return writing(folder.path, fix)

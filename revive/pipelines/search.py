@@ -15,6 +15,7 @@ from revive.cluster.space import Space
 from revive.cluster.trial_log import SearchRecord, TrialLog
 from revive.cluster.tuning import run_trials
 from revive.errors import ReviveError
+from revive.files import move
 from revive.learn.job import Job
 from revive.learn.learner import Learner
 from revive.logs.audit.audit import audit
@@ -23,6 +24,7 @@ from revive.pipelines.running import disk_errors_explained, ray_workers
 from revive.pipelines.train import read_job, train_job
 from revive.store import FORMAT, LogFile, RunRecord
 from revive.task import Config, Settings, read_settings, read_task
+from revive.terminal import new_console
 from revive.training import choose_device
 
 
@@ -50,7 +52,7 @@ def search(
     """
     if trials < 1:
         raise ReviveError(f"--trials must be at least 1, not {trials}.")
-    trial_log, console, at_once = TrialLog(Path(out)), Console(), worker_count(workers)
+    trial_log, console, at_once = TrialLog(Path(out)), new_console(), worker_count(workers)
     trial_log.check_free(resume)
     base = trial_log.read().base.settings if trial_log.file.exists() else Settings()
     graph = read_task(Path(task))
@@ -111,4 +113,5 @@ def _set_aside_former_best(trial_log: TrialLog, winner: Job) -> None:
     """A longer search may find a better trial. The earlier run may be in use, so it is kept."""
     if trial_log.best.record.exists() and trial_log.best.read_record().settings != winner.settings:
         names = (trial_log.path / f"former-best-{number}" for number in count(1))
-        trial_log.best.path.rename(next(name for name in names if not name.exists()))
+        with disk_errors_explained(trial_log.folder):
+            move(trial_log.best.path, next(name for name in names if not name.exists()))

@@ -20,9 +20,10 @@ from revive.control.what_if.views import as_csv, plot_what_if
 from revive.dataset import Table
 from revive.errors import ReviveError, writing
 from revive.evaluation.wording import percent
-from revive.files import replace_file
+from revive.files import replace_files
 from revive.logs.clock import row_text, steps_text, to_row, to_steps
 from revive.logs.sources import Data, File
+from revive.memory import out_of_memory_explained
 from revive.model import Simulator, check_temperature
 from revive.pipelines.control_inputs import as_names, logs_for
 from revive.store import PolicyFolder, RunFolder, finished_policy, read_sample
@@ -32,6 +33,7 @@ from revive.training import Seeds
 _DEFAULT_STEPS, _MOST_STEPS = 500, 50_000
 
 
+@out_of_memory_explained("Lower --steps, or give logs with fewer rows.")
 def simulate(
     run: File,
     data: Data,
@@ -73,8 +75,9 @@ def simulate(
     title = f"{steps_text(count, table.logs.period)} from {row_text(first, table.logs)}"
     title += f", with {temperature:g} times the noise" if temperature != 1 else ""
     with writing(out):
-        replace_file(out / "what_if.csv", as_csv(result, table.logs))
-        plot_what_if(result, title, out / "what_if.png")
+        replace_files(
+            {out / "what_if.csv": as_csv(result, table.logs), out / "what_if.png": plot_what_if(result, title)}
+        )
     return [f"Simulated {title}.", *_remarks(result), *(chosen.describe() if chosen and chosen.costly else ())]
 
 

@@ -1,7 +1,6 @@
 """`revive.train` and `revive.load`."""
 
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -23,6 +22,7 @@ from revive.learn.job import Job
 from revive.learn.learner import Learner
 from revive.logs.audit.audit import audit
 from revive.logs.sources import Data, File
+from revive.memory import out_of_memory_explained
 from revive.model import Simulator, resolve_shape
 from revive.pipelines.overview import comparison, describe, memory_lost_to_blanks, overview
 from revive.pipelines.refit.comparison import compare_with_earlier, show_comparison
@@ -31,11 +31,14 @@ from revive.pipelines.refit.failed_readings import without_failed_readings
 from revive.pipelines.refit.start import start_refit
 from revive.pipelines.running import Workers, disk_errors_explained, ray_workers, run_phases
 from revive.serve.simulator import Environment
+from revive.shell import command_line
 from revive.store import LogFile, RunFolder, RunRecord, load_weights
 from revive.task import Config, Settings, Task, UserCode, read_settings, read_task
+from revive.terminal import new_console
 from revive.training import Seeds, choose_device
 
 
+@out_of_memory_explained()
 def train(
     task: File,
     data: Data,
@@ -61,7 +64,7 @@ def train(
     from its checkpoint. With `workers` or the `address` of a Ray cluster, Ray Train shares out the work.
     `start_from` is an earlier run, whose models and settings are kept and fitted again to `data`, old and new.
     """
-    folder, console = RunFolder(out), Console(quiet=quiet)
+    folder, console = RunFolder(out), new_console(quiet=quiet)
     folder.check_free(resume)
     earlier = _earlier_run(start_from, folder)
     base = (
@@ -138,8 +141,9 @@ def train_job(
     with cluster or nullcontext(), disk_errors_explained(folder), folder.locked():
         if begun is None:
             folder.check_free(resume=False)  # another process may have got there in the meantime
-            folder.write_start(job, simulator)
-        folder.write_record(begun or record)  # so that an older release refuses a run that this one has resumed
+            folder.write_start(job, simulator, record)
+        else:
+            folder.write_record(begun)  # so that an older release refuses a run that this one has resumed
         log_file.open(folder.log)
         run_phases(learner, simulator, folder, console, cluster, lambda: SimulatorLearnerFactory(job, simulator))
         held_out = learner.context.held_out
@@ -160,7 +164,7 @@ def train_job(
     if figures:
         show_comparison(figures, simulator, console)
     console.print(Text(f"The run is saved in the folder {folder.path}"), soft_wrap=True)
-    command = f"revive evaluate {shlex.quote(str(folder.path))} --data FILE"
+    command = command_line(["revive", "evaluate", folder.path, "--data", "FILE"])
     console.print(Text(f"Check it on other logs with: {command}"), soft_wrap=True)
 
 

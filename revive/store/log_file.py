@@ -31,6 +31,6 @@ class LogFile:
         self._waiting.append(str(message))
         if self._path is not None:
             # A full disk is reported by the next metric or checkpoint, which matter more.
-            with suppress(OSError), self._path.open("a", encoding="utf-8") as file:
+            with suppress(OSError), self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
                 file.writelines(self._waiting)
                 self._waiting.clear()

@@ -1,5 +1,7 @@
 """Where a run keeps its policies: `policies/1`, `policies/2` and so on. None is ever overwritten."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from numbers import Integral
@@ -18,7 +20,8 @@ from revive.control.reward import RewardSource, read_reward
 from revive.control.verdict import Verdict
 from revive.dataset import Scale, scaling_from_json
 from revive.errors import ReviveError
-from revive.store.files import FORMAT, damaged, read_record, write_record
+from revive.files import discard, folder_made
+from revive.store.files import FORMAT, damaged, read_record, write_files, write_record
 from revive.store.format_1 import upgrade_settings
 from revive.store.run_folder import RunFolder
 from revive.store.run_record import RunRecord, first_changed_setting, with_former_settings
@@ -76,6 +79,10 @@ class PolicyFolder:
 
     def write_record(self, record: PolicyRecord) -> None:
         write_record(self.record, record)
+
+    def write_start(self, record: PolicyRecord, reward_files: Mapping[str, bytes]) -> None:
+        write_files(self.path / "code", reward_files)
+        self.write_record(record)
 
     def read_verdict(self) -> Verdict:
         path = self.path / "verdict.json"
@@ -137,17 +144,19 @@ def read_scaling(run: RunFolder) -> tuple[Task, dict[str, Scale]]:
     return task, scaling_from_json(task, record.scaling)
 
 
-def next_folder(parent: Path) -> Path:
-    """Made with the next free number, which no other process can then take."""
-    parent.mkdir(exist_ok=True)
-    numbers = count(max((int(path.name) for path in _numbered(parent)), default=0) + 1)
-    while True:
-        path = parent / str(next(numbers))
+@contextmanager
+def next_folder(parent: Path) -> Iterator[Path]:
+    """Made with the next free number, which no other process can then take. If the block fails, it is removed."""
+    with folder_made(parent):
+        for number in count(max((int(path.name) for path in _numbered(parent)), default=0) + 1):
+            with suppress(FileExistsError):
+                (path := parent / str(number)).mkdir()
+                break
         try:
-            path.mkdir()
-        except FileExistsError:
-            continue
-        return path
+            yield path
+        except BaseException:
+            discard(path)
+            raise
 
 
 def _read_run(run: RunFolder) -> RunRecord:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskID, TextColumn, TimeRemainingColumn
 from torch import Tensor
 
-from revive.files import append_line
+from revive.files import append_line, discard, patiently
 from revive.store.events import EventFile
 from revive.store.files import damaged, read_tensors, write_tensors
 from revive.training import Checkpoint, Recorder
@@ -32,6 +31,7 @@ class FolderRecorder(ExitStack, Recorder):
         self._weights, self._console = weights, console
         self._checkpoint, self._metrics = folder / CHECKPOINT, folder / "metrics.jsonl"
         self._events_folder = folder / "tensorboard"
+        self._open_events = self.enter_context(ExitStack())
         self._bars: dict[str, TaskID] = {}
         self._held_out = ""
 
@@ -45,10 +45,11 @@ class FolderRecorder(ExitStack, Recorder):
     def rewind(self) -> Checkpoint | None:
         """Cuts the metrics back to the latest checkpoint, and returns that."""
         checkpoint, size = self._read_checkpoint() if self._checkpoint.exists() else (None, 0)
-        shutil.rmtree(self._events_folder, ignore_errors=True)
+        self._open_events.close()  # Windows deletes no open file
+        discard(self._events_folder)
         self._events = EventFile(self._events_folder)
-        self.callback(self._events.close)
-        with self._metrics.open("a+b") as file:
+        self._open_events.callback(self._events.close)
+        with patiently(self._metrics, lambda: self._metrics.open("a+b")) as file:
             file.seek(0)
             kept = 0
             while kept < size and (line := _parsed(file.readline())):
@@ -78,7 +79,7 @@ class FolderRecorder(ExitStack, Recorder):
         logger.warning(message)
 
     def checkpoint(self, checkpoint: Checkpoint) -> None:
-        with self._metrics.open("ab") as file:
+        with patiently(self._metrics, lambda: self._metrics.open("ab")) as file:
             os.fsync(file.fileno())
             size = file.tell()
         place = {"phase": checkpoint.phase, "step": checkpoint.step, "seconds": checkpoint.seconds}

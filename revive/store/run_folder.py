@@ -12,7 +12,7 @@ from loguru import logger
 
 from revive.dataset import scaling_from_json
 from revive.errors import ReviveError
-from revive.files import PARTIAL
+from revive.files import PARTIAL, discard, folder_made, undone_on_failure
 from revive.learn.job import Job
 from revive.logs.faults.masking import with_masked
 from revive.model import Simulator
@@ -51,14 +51,16 @@ class RunFolder:
     def write_record(self, record: RunRecord) -> None:
         write_record(self.record, record)
 
-    def write_start(self, job: Job, simulator: Simulator) -> None:
-        """All that a new run begins with, except `run.json`. Write that last, since it marks the folder as a run."""
-        write_files(self.code, job.files)
-        if job.origin:
-            write_origin(self.origin, job.origin, job.folds, job.logs.faults)
-        favoured = simulator.members if job.origin and job.origin.half_life else 0
-        write_sample(self.sample, job.counted, job.folds, favoured)
-        write_weights(self.weights, simulator)
+    def write_start(self, job: Job, simulator: Simulator, record: RunRecord) -> None:
+        """All that a new run begins with, or nothing. `run.json` comes last, since it marks the folder as a run."""
+        with undone_on_failure(self.path):
+            write_files(self.code, job.files)
+            if job.origin:
+                write_origin(self.origin, job.origin, job.folds, job.logs.faults)
+            favoured = simulator.members if job.origin and job.origin.half_life else 0
+            write_sample(self.sample, job.counted, job.folds, favoured)
+            write_weights(self.weights, simulator)
+            self.write_record(record)
 
     def as_begun(self, job: Job, record: RunRecord) -> Job:
         """The job of a run that is resumed, with all that it took from an earlier run."""
@@ -103,13 +105,15 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Only one process at a time writes to a run. A killed one leaves no lock behind."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.lock)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            raise ReviveError(f"Another process is writing to {self.path}. Wait for it, or stop it.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        with folder_made(self.path):
+            lock = filelock.FileLock(self.lock)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise ReviveError(f"Another process is writing to {self.path}. Wait for it, or stop it.") from None
+            try:
+                yield
+            finally:
+                lock.release()
+                if list(self.path.iterdir()) == [self.lock]:  # nothing was written
+                    discard(self.lock)

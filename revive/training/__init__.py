@@ -1,6 +1,6 @@
 """What every phase shares: the loop, the optimiser, seeds, averaging over workers, and policy gradients."""
 
-from revive.training.gpu.acceleration import choose_acceleration, choose_device, out_of_memory_explained
+from revive.training.gpu.acceleration import choose_acceleration, choose_device
 from revive.training.loop import Checkpoint, Loop, Phases, Recorder
 from revive.training.phase import Metrics, Phase, PhaseContext, Step, batch_statistics, cosine_lr, eager
 from revive.training.policy_gradient import clipped_surrogate, gae

@@ -27,7 +27,7 @@ def no_pictures(request, monkeypatch):
     monkeypatch.setattr("revive.pipelines.train.summarise", lambda *_: "")
     if "pictures" not in request.fixturenames:
         monkeypatch.setattr("revive.pipelines.optimize.plot_verdict", lambda *_: None)
-        monkeypatch.setattr("revive.pipelines.simulate.plot_what_if", lambda *_: None)
+        monkeypatch.setattr("revive.pipelines.simulate.plot_what_if", lambda *_: b"")
 
 
 @pytest.fixture

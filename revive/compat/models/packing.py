@@ -27,6 +27,6 @@ def unpack(packed: Packed, folder: Path) -> None:
 
 @contextmanager
 def unpacked(packed: Packed) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="revive-") as name:
+    with tempfile.TemporaryDirectory(prefix="revive-", ignore_cleanup_errors=True) as name:
         unpack(packed, Path(name))
         yield Path(name)

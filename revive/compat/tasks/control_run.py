@@ -3,8 +3,6 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from rich.console import Console
-
 from revive.compat.config.task_changes import node_settings, with_node_settings
 from revive.compat.log_folder import LogFolder, read_env
 from revive.compat.models.packing import unpack
@@ -15,6 +13,7 @@ from revive.compat.tasks.venv_task import train
 from revive.pipelines.refit.earlier_run import EarlierRun
 from revive.store import RunFolder
 from revive.task import NETWORK_KEYS, Task, read_settings
+from revive.terminal import new_console
 
 
 def control_run(project: Project, folder: LogFolder, env_path: Path | None, targets: Collection[str]) -> RunFolder:
@@ -41,7 +40,7 @@ def _extend(project: Project, earlier: EarlierRun, kept: list[str], run: RunFold
     changes = {"free_run.steps": 0, "adversarial.rounds": 0, "data.strict": project.training.settings.data.strict}
     settings = read_settings(earlier.record.settings, changes | {"refit.effort": 0})
     job = project.job(with_node_settings(project.task, frozen), settings, with_rules=False)
-    train(job, run, project, Console(quiet=True), earlier)
+    train(job, run, project, new_console(quiet=True), earlier)
 
 
 def _as_trained(name: str, task: Task, earlier: Task) -> dict[str, object]:

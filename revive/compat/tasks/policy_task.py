@@ -1,7 +1,6 @@
 """The server's second task: the policy."""
 
 import math
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +15,9 @@ from revive.compat.project import Project
 from revive.compat.tasks.background import Outcome
 from revive.compat.tasks.control_run import control_run
 from revive.evaluation.metrics_log import MetricsLog
+from revive.files import discard, folder_made, move, replace_file, replace_files
 from revive.pipelines.optimize import optimize
-from revive.store import PolicyFolder, RunFolder, next_folder
+from revive.store import PolicyFolder, RunFolder, files_below, next_folder
 
 
 def learn_policy(project: Project, folder: LogFolder, tune: bool, env_path: Path | None) -> Outcome:
@@ -28,9 +28,9 @@ def learn_policy(project: Project, folder: LogFolder, tune: bool, env_path: Path
     folder.write_yaml("policy-settings.yaml", changed(stored.read_record().settings))
     policy = PolicyModel.of(run, stored, targets[0])
     folder.write_model(policy, folder.policy, folder.policy_train / "policy.pkl")
-    shutil.copyfile(path / "verdict.png", folder.policy_train / "double_validation.png")
-    shutil.rmtree(folder.policy_train / "tensorboard", ignore_errors=True)
-    shutil.copytree(path / "tensorboard", folder.policy_train / "tensorboard")
+    replace_file(folder.policy_train / "double_validation.png", (path / "verdict.png").read_bytes())
+    discard(folder.policy_train / "tensorboard")
+    _copy(path / "tensorboard", folder.policy_train / "tensorboard")
     return Outcome(policy, estimated_return(path), path)
 
 
@@ -62,10 +62,18 @@ def _best_trial(project: Project, run: RunFolder, folder: LogFolder) -> Path:
     trials = []
     for number in range(project.trials("policy")):
         drawn = {name: _draw(each, rng) for name, each in (space or free).items() if number}
-        trials.append(_search(project, run, config | drawn, project.seed).replace(next_folder(folder.policy_tune)))
+        trials.append(folder.policy_tune / str(number + 1))
+        with folder_made(folder.policy_tune):
+            move(_search(project, run, config | drawn, project.seed), trials[-1])
     best = max(trials, key=_merit)
     logger.info(f"Of {len(trials)} trial(s), the policy in {best} did best.")
-    return shutil.copytree(best, next_folder(run.path / "policies"), dirs_exist_ok=True)
+    with next_folder(run.path / "policies") as path:
+        _copy(best, path)
+    return path
+
+
+def _copy(source: Path, target: Path) -> None:
+    replace_files({target / name: path.read_bytes() for name, path in files_below(source, [source]).items()})
 
 
 def _draw(choices: list[Any] | dict[str, Any], rng: np.random.Generator) -> Any:

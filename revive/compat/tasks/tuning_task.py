@@ -20,6 +20,7 @@ from revive.compat.tasks.policy_task import estimated_return
 from revive.control.horizon import typical_length
 from revive.control.reward import read_reward
 from revive.errors import ReviveError, UserCodeError
+from revive.files import remove
 from revive.model import Simulator
 from revive.pipelines.optimize import load_policy, optimize
 from revive.serve.policy import Arrays, TunedController
@@ -50,7 +51,7 @@ def tune_parameters(
     found, total = {name: cells.tolist() for name, cells in tuned.parameters.items()}, sign * estimated_return(path)
     if initial is not None:
         for verdict in path.glob("verdict.*"):
-            verdict.unlink()  # it would pass the simulated episodes off as logged ones
+            remove(verdict)  # it would pass the simulated episodes off as logged ones
     folder.write_json("parameters.json", found)
     logger.info(f"The tuned parameters are {found}. Their summed reward is estimated at {total:.5g}.")
     return Outcome(tuned.parameters, total, path)

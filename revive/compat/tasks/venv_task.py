@@ -24,6 +24,7 @@ from revive.pipelines.running import ray_workers
 from revive.pipelines.train import train_job
 from revive.store import LogFile, RunFolder, RunRecord, read_sample
 from revive.task import Settings, present_name, read_settings
+from revive.terminal import new_console
 from revive.training import choose_device
 
 _SPACE: dict[str, Any] = {  # a stored search resumes only under the same names
@@ -52,7 +53,7 @@ def learn_venv(project: Project, folder: LogFolder, tune: bool, start: Path | No
         else:
             folder.set_aside(folder.results())
     folder.write_yaml("settings.yaml", changed(job.settings))
-    train(job, folder.run, project, Console(), earlier)
+    train(job, folder.run, project, new_console(), earlier)
     env = VirtualEnv.of(folder.run, project.first_target())
     folder.write_model(env, folder.env, folder.run.path / "venv.pkl")
     write_pickle(folder.path / "graph.pkl", env.graph)
@@ -97,7 +98,7 @@ def _search(job: Job, project: Project, folder: LogFolder) -> Job:
     if not (trial_log.file.exists() and path.read_bytes() == earlier and _as_resumed(job, trial_log.read().base)):
         folder.set_aside([trial_log.path])
     space, trials = Space.read(path, job.settings), project.trials("venv")
-    return search_settings(job, space, trial_log, trials, 1, project.address, project.device("venv"), Console())
+    return search_settings(job, space, trial_log, trials, 1, project.address, project.device("venv"), new_console())
 
 
 @torch.no_grad()

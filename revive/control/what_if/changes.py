@@ -133,7 +133,8 @@ def _read_rows(task: Task, path: Path) -> tuple[Header, _Rows]:
     if not (content := read_at_most(path, MAX_SCHEDULE_BYTES, "a schedule")):
         raise ReviveError(f"{path} is empty. A schedule has a line of column names, and values below them.")
     try:
-        with tempfile.TemporaryDirectory() as folder:  # the path may be a pipe, which can be read only once
+        # The path may be a pipe, which can be read only once.
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             reader = CsvReader(str(path), Path(folder, "schedule.csv"), skip_initial_space=True)
             reader.source.write_bytes(content)
             blank = Dialect(skip_rows=re.split(rb"[^\s,;|]", content, maxsplit=1)[0].count(b"\n"))

@@ -1,12 +1,10 @@
 """A what-if as a CSV file and as a picture."""
 
-from pathlib import Path
-
 import numpy as np
 from matplotlib.axes import Axes
 
 from revive.control.what_if.replay import Trace, WhatIf
-from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, WARNING, canvas, save_png, shortened
+from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, WARNING, canvas, rendered, shortened
 from revive.evaluation.spreadsheet import as_cell, as_text, csv_of
 from revive.logs.clock import stamp_text
 from revive.logs.logs import Logs
@@ -37,8 +35,8 @@ def as_csv(result: WhatIf, logs: Logs) -> bytes:
     return csv_of(columns)
 
 
-def plot_what_if(result: WhatIf, title: str, path: Path) -> None:
-    """Where columns are too many, those that were set keep their place."""
+def plot_what_if(result: WhatIf, title: str) -> bytes:
+    """A PNG file. Where columns are too many, those that were set keep their place."""
     acted = [trace for trace in result.traces if trace.role == "action"][: _MOST_PANELS // 2]
     others = sorted((each for each in result.traces if each.role != "action"), key=lambda each: _ROLES.index(each.role))
     shown = sorted([*others[: _MOST_PANELS - len(acted)], *acted], key=lambda trace: _ROLES.index(trace.role))
@@ -49,7 +47,7 @@ def plot_what_if(result: WhatIf, title: str, path: Path) -> None:
         panels[0].set_title(shortened(title, 120))
         panels[-1].set_xlabel("step")
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
-        save_png(figure, path)
+        return rendered(figure, "png")
 
 
 def _plot_trace(axes: Axes, trace: Trace, outside: np.ndarray) -> None:

@@ -1,7 +1,6 @@
 """Replays steps as CUDA graphs, so that a GPU does not wait for Python between its small kernels."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -16,10 +15,6 @@ from revive.training.process_group import ProcessGroup
 from revive.training.seeds import Seeds
 
 WARM_UP = 3  # calls before a capture: the first may fill caches, and the other two are watched
-_TRAINING_SIZES = (
-    "adversarial.batch or adversarial.horizon first, or free_run.batch or cloning.batch if it happened in those "
-    "phases; then selection.full_windows, model.members, or the networks' width"
-)
 
 
 def choose_acceleration(settings: RunSettings, seeds: Seeds, workers: ProcessGroup) -> Callable[[str, Step], Step]:
@@ -74,16 +69,6 @@ class Accelerator:
                 "Set run.accelerate=false to skip the attempt."
             )
             return None
-
-
-@contextmanager
-def out_of_memory_explained(settings: str = _TRAINING_SIZES) -> Iterator[None]:
-    try:
-        yield
-    except (torch.OutOfMemoryError, ReviveError) as error:
-        if not isinstance(error.__cause__ or error, torch.OutOfMemoryError):  # it may strike inside users' code
-            raise
-        raise ReviveError(f"The GPU ran out of memory. Lower {settings}. Changed settings need a new start.") from None
 
 
 def choose_device(name: str) -> torch.device:
