@@ -10,7 +10,7 @@ from revive.logs.audit.relations import DETERMINED_R2, determined_share, sample_
 from revive.logs.logs import Logs
 from revive.model import Simulator
 
-_MOST_CAUSES = 200
+_MOST_ACTIONS = 200
 
 
 class Unidentified(NamedTuple):
@@ -52,8 +52,8 @@ def _faults(
         return
     names = [action, *(name for name in task.own if name in rivals - {action} and name in logs.values)]
     rows = sample_rows(logs.rows, sum(logs.values[name].shape[1] for name in names))
-    cells = np.hstack([logs.values[name][rows] for name in names]).astype(np.float64)[:, : 1 + _MOST_CAUSES]
-    for position, logged in enumerate(logs.values[action].T[:_MOST_CAUSES]):
+    cells = np.hstack([logs.values[name][rows] for name in names]).astype(np.float64)
+    for position, logged in enumerate(logs.values[action].T[:_MOST_ACTIONS]):
         if not np.fmax.reduce(logged) > np.fmin.reduce(logged):
             yield (action, position), "it never moved in the logs"
         elif (share := determined_share(cells[:, position], np.delete(cells, position, 1))) > DETERMINED_R2:

@@ -41,18 +41,25 @@ def summarise(simulator: Simulator, held_out: Split, folder: Path) -> Renderable
     constant = in_raw_units(simulator, targets, unchanged(simulator, names, rows))
     errors = [np.sqrt(_mean(absolute_errors(targets, each, logged) ** 2, logged)) for each in (simulated, constant)]
     table = Table("column", Column("simulator", justify="right"), Column("nothing changes", justify="right"))
-    for target, *pair in zip(targets, *errors, strict=True):
-        table.add_row(Text(target.name), *(wording.error(each, target.is_category) for each in pair))
-    columns = [target.name for target in targets]
+    columns, shown, which = [target.name for target in targets], list(range(len(targets))), ""
+    if len(targets) > wording.MANY_COLUMNS:
+        ratios = errors[0] / np.where(errors[1] > 0, errors[1], np.nan)
+        ranked = wording.worst_first(dict(zip(columns, ratios, strict=True)))
+        shown = [columns.index(name) for name in ranked[: wording.WORST_SHOWN]]
+        which = (
+            f" {np.sum(ratios < 1):,} of {len(targets):,} columns beat “nothing changes”. These do worst against it."
+        )
+    for at in shown:
+        table.add_row(Text(columns[at]), *(wording.error(each[at], targets[at].is_category) for each in errors))
     flags = range_flags(simulator, targets, values)
     shares = [dict(zip(columns, _mean(each, logged), strict=True)) for each in flags]
     span = wording.span(rows.steps, simulator.task.period)
     kind = f"Free-running error over {span}" if rows.steps > 1 else "One-step error"
     heading = f"{kind}, {wording.replaying([*replayed, *simulator.task.externals])}"
-    _plot(folder / "free_run.png", targets, logged, simulated)
+    _plot(folder / "free_run.png", [targets[at] for at in shown], logged[..., shown], simulated[..., shown])
     return Group(
         Text(heading, style="bold"),
-        Text("Root mean square in each column's own units. Each member runs on its own held-out rows."),
+        Text(f"Root mean square in each column's own units. Each member runs on its own held-out rows.{which}"),
         table,
         *(Text(note, style="yellow") for note in wording.runaways(*shares)),
         Text(f"Simulated against logged: {folder / 'free_run.png'}"),

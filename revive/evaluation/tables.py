@@ -92,14 +92,30 @@ def cautions(figures: Figures) -> Iterator[str]:
 
 
 def for_terminal(figures: Figures) -> RenderableType:
+    notes = [Text(caution, style="yellow") for caution in cautions(figures)]
+    if (count := len(figures["free_run"]["columns"])) > wording.MANY_COLUMNS:
+        figures = _of_the_worst(figures)
+        which = f"the {wording.WORST_SHOWN} of {count:,} columns with the largest error for their size"
+        notes.append(Text(f"These are {which}. --json gives all, and so does `revive report`."))
     tables = [overall(figures)]
     if figures["free_run"]["horizon"] > 1:
         tables.append(by_horizon(figures))
     if len(figures["files"]) > 1:
         tables.append(by_file(figures))
     tables += [one_step(figures), effects(figures)]
-    notes = [Text(caution, style="yellow") for caution in cautions(figures)]
     return Group(*(printable(table) for table in tables if table.rows), *notes)
+
+
+def _of_the_worst(figures: Figures) -> Figures:
+    """Columns that only the one-step test has, such as the actions, stay."""
+    run, step = figures["free_run"], figures["one_step"]
+    ranked = wording.worst_first({name: column["best"]["relative"] for name, column in run["columns"].items()})
+    worst = ranked[: wording.WORST_SHOWN]
+    names = [*(name for name in step["columns"] if name not in run["columns"]), *worst]
+    return figures | {
+        "free_run": run | {"columns": {name: run["columns"][name] for name in worst}},
+        "one_step": step | {"columns": {name: step["columns"][name] for name in names if name in step["columns"]}},
+    }
 
 
 def printable(table: TextTable) -> RenderableType:

@@ -6,6 +6,16 @@ from pathlib import PurePath
 from revive.logs.clock import steps_text
 from revive.logs.findings import counted
 
+MANY_COLUMNS = 24  # more are ranked, and only the worst are shown at once
+WORST_SHOWN = 12
+_LISTED = 8
+
+
+def worst_first(errors: Mapping[str, float | None]) -> list[str]:
+    """The columns by falling error, and then those that have none."""
+    known = {name: error for name, error in errors.items() if error is not None and error == error}
+    return [*sorted(known, key=known.__getitem__, reverse=True), *(name for name in errors if name not in known)]
+
 
 def number(value: float | None) -> str:
     if value is None or value != value:
@@ -26,7 +36,7 @@ def error(rmse: float | None, is_category: bool) -> str:
     return f"{percent(rmse**2)} wrong" if is_category and rmse is not None and rmse == rmse else number(rmse)
 
 
-def listed(names: Sequence[str], most: int = 8) -> str:
+def listed(names: Sequence[str], most: int = _LISTED) -> str:
     names = list(names) if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
@@ -38,9 +48,13 @@ def replaying(variables: Sequence[str]) -> str:
 def runaways(clamped: Mapping[str, float], outside_logs: Mapping[str, float]) -> Iterator[str]:
     """Warnings, from each column's share of values that were clamped or that left the logged range."""
     if held := {name: share for name, share in clamped.items() if share > 0}:
-        yield f"{listed(list(held))} ran away: the safety clamp held {_values(held)}, which flatters the error."
+        yield f"{_by_share(held)} ran away: the safety clamp held {_values(held)}, which flatters the error."
     if left := {name: share for name, share in outside_logs.items() if share > 0.01 and name not in held}:
-        yield f"The simulated {listed(list(left))} left the range of the training logs in {_values(left)}."
+        yield f"The simulated {_by_share(left)} left the range of the training logs in {_values(left)}."
+
+
+def _by_share(shares: Mapping[str, float]) -> str:
+    return listed(worst_first(shares) if len(shares) > _LISTED else list(shares))
 
 
 def _values(shares: Mapping[str, float]) -> str:

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from revive.learn.job import Job
 from revive.learn.structure.selection import Comparison
-from revive.logs.findings import counted
+from revive.logs.findings import counted, quoted
 from revive.logs.logs import Logs
 from revive.model import Simulator
 
@@ -59,19 +59,19 @@ def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | No
     wanted = settings.memory == "auto" and settings.most_lags and not node.options.memory
     if not wanted or name in job.task.actions or any(each.remembers for each in compared.candidates):
         return None
-    sparse = [
-        repr(column.name)
+    blanks = {
+        column.name: blank
         for each in dict.fromkeys(map(job.task.base, (*node.inputs, name)))
         if each in job.logs.values
         for column, blank in zip(job.task.columns[each], np.isnan(job.logs.values[each]).mean(0), strict=True)
-        if blank > _SPARSE
-    ]
+    }
+    sparse = sorted((each for each in blanks if blanks[each] > _SPARSE), key=lambda each: -blanks[each])
     if not sparse:
         return None
     advice = "docs/models.md says which nodes can have one" if settings.latent_effort else "model.latent_effort is 0"
     return (
         f"No model with memory could be tried for {name!r}: lags need rows without blanks, and there are many in "
-        f"{', '.join(sparse)}. A latent state takes blanks, but none was tried: {advice}."
+        f"{quoted(sparse)}. A latent state takes blanks, but none was tried: {advice}."
     )
 
 

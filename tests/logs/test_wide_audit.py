@@ -42,10 +42,11 @@ def test_the_first_screen_holds_what_is_grave_and_counts_the_rest(files, capsys)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) < 24
     assert max(map(len, lines)) < 330
-    first = ["'x256': merely copies the action 'u0'", "'u2': the states and externals explain", "stuck at", "missing"]
+    first = ["'x256': merely copies the action 'u0'", "'u2': the states and externals explain", "Only", "stuck at"]
     assert all(phrase in line for phrase, line in zip(first, lines[3:], strict=False))
-    assert "'x176'" in lines[6], "the column with the most blanks"
-    assert "99 more of this kind (missing), in 99 columns: 'x177'" in lines[7]
+    assert "gappiest columns: 'x176', 'x177'" in lines[5]
+    assert "'x176'" in lines[7], "the column with the most blanks"
+    assert "99 more of this kind (missing), in 99 columns: 'x177'" in lines[8]
     assert any("'u1': apparent delay to x257: 7 steps (up)" in line for line in lines)
     assert "--all" in lines[-1]
 
@@ -82,3 +83,10 @@ def test_kinds_are_ranked_by_harm_and_unknown_ones_in_between():
     ]
     assert groups[3].likewise == "2 more of this kind (never heard of), in 2 files: '1.csv' and '2.csv'."
     assert [group.shown for group in digest(findings[:12], {"valve"}, 1000)] == [[each] for each in findings[:12]]
+
+
+def test_leaving_out_the_gappiest_columns_makes_half_of_the_rows_whole(files):
+    (text,) = (each.text for each in check(*files).findings if each.kind == "whole_rows")
+    count, blank = int(text.split("leave out the ")[1].split()[0]), np.isnan(np.load(files[1])["x"])
+    worst = np.argsort(-blank.sum(0), kind="stable")
+    assert np.mean(~blank[:, worst[count - 1 :]].any(1)) <= 0.5 < np.mean(~blank[:, worst[count:]].any(1))

@@ -10,7 +10,7 @@ from revive.evaluation.figures import Figures
 from revive.evaluation.identification import unidentified
 from revive.evaluation.replay import Replay
 from revive.evaluation.report.conditions import Condition
-from revive.evaluation.report.responses import Response
+from revive.evaluation.report.responses import Response, strongest_first
 from revive.evaluation.targets import MOST_ACTIONS, Target, action_columns
 from revive.logs.clock import steps_text
 
@@ -113,7 +113,11 @@ def assess_actions(
         yield Assessment(action.name, grade, " ".join(sentences))
 
 
-def headline_of(predictions: Sequence[Assessment], what_ifs: Sequence[Assessment], period: float | None) -> list[str]:
+def headline_of(
+    predictions: Sequence[Assessment], what_ifs: Sequence[Assessment], period: float | None, is_wide: bool
+) -> list[str]:
+    """Of many `predictions`, which come worst first, only the worst are named."""
+
     def graded(assessments: Sequence[Assessment], grade: Grade) -> str:
         return wording.listed([each.name for each in assessments if each.grade == grade])
 
@@ -121,9 +125,10 @@ def headline_of(predictions: Sequence[Assessment], what_ifs: Sequence[Assessment
         trusted = {each.steps for each in predictions if each.grade == grade} or {0}
         return " to ".join(steps_text(each, period) for each in sorted({min(trusted), max(trusted)}))
 
+    trusted = [] if is_wide else predictions
     sentences = {
-        "It predicts {} over the whole test of " + steps("yes") + ".": graded(predictions, "yes"),
-        "It predicts {} for " + steps("partly") + ".": graded(predictions, "partly"),
+        "It predicts {} over the whole test of " + steps("yes") + ".": graded(trusted, "yes"),
+        "It predicts {} for " + steps("partly") + ".": graded(trusted, "partly"),
         "Do not rely on it for {}.": graded(predictions, "no"),
         "It supports what-ifs on {} within the logged range.": graded(what_ifs, "yes"),
         "What-ifs on {} hold only in part.": graded(what_ifs, "partly"),
@@ -154,8 +159,9 @@ def _agreement(replay: Replay, response: Response) -> tuple[list[str], list[str]
     """The columns that respond visibly: those on whose peak response the members agree, and the others."""
     agreed: list[str] = []
     disputed: list[str] = []
-    for column, target in enumerate(replay.targets):
-        change = response.change[..., column]
+    is_wide = len(replay.targets) > wording.MANY_COLUMNS
+    for column in strongest_first(replay, response) if is_wide else range(len(replay.targets)):
+        target, change = replay.targets[column], response.change[..., column]
         peak, size = change[:, np.abs(change).mean(0).argmax()], replay.size(target)
         if size and np.abs(peak).mean() >= _VISIBLE * size:
             std = peak.std(ddof=1) if len(peak) > 1 else 0.0

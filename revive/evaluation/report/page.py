@@ -14,7 +14,8 @@ from revive.evaluation.replay import Replay
 from revive.evaluation.report.assessment import assess_actions, assess_prediction, headline_of
 from revive.evaluation.report.conditions import unlogged_conditions
 from revive.evaluation.report.diagram import lay_out
-from revive.evaluation.report.plots import MOST_COLUMNS, Plots, training_curves
+from revive.evaluation.report.focus import Focus
+from revive.evaluation.report.plots import Plots, training_curves
 from revive.evaluation.report.responses import step_responses
 from revive.evaluation.targets import MOST_ACTIONS, action_columns
 from revive.logs.audit.audit import audit
@@ -46,16 +47,16 @@ class History:
 def build_page(replay: Replay, figures: Figures, history: History, seed: int) -> tuple[str, list[str]]:
     """The page, and the sentences that it opens with."""
     simulator, run, period = replay.simulator, figures["free_run"], figures["period"]
-    plots, span = Plots(replay, figures, seed), wording.span(run["horizon"], period)
+    span = wording.span(run["horizon"], period)
     conditions, responses = unlogged_conditions(replay), step_responses(replay, run["horizon"])
     predictions = [assess_prediction(name, column, period) for name, column in run["columns"].items()]
     what_ifs = list(assess_actions(replay, figures, conditions, predictions, responses))
-    headline, cautions = headline_of(predictions, what_ifs, period), list(tables.cautions(figures))
+    focus, cautions = Focus(replay, figures, predictions, responses), list(tables.cautions(figures))
+    headline = [*focus.tally(span), *headline_of(focus.predictions, what_ifs, period, focus.is_wide)]
     if (rows := sum(file["rows"] for file in figures["files"].values())) < _FEW_STRETCHES * run["horizon"]:
         cautions.append(f"The test is thin: {counted(rows, 'row')} for free runs of {span}. Give more logs if you can.")
     if not history.finished:
         cautions.append("Training has not finished. This is the result of its last complete phase.")
-    unplotted = *replay.targets[MOST_COLUMNS:], *action_columns(simulator)[MOST_ACTIONS:]
     page = fill(
         "report/page.html",
         history=history,
@@ -63,7 +64,7 @@ def build_page(replay: Replay, figures: Figures, history: History, seed: int) ->
         span=span,
         headline=headline,
         cautions=cautions,
-        predictions=predictions,
+        focus=focus,
         what_ifs=what_ifs,
         conditions=conditions,
         sample_rows=replay.training.sample.rows,
@@ -72,11 +73,11 @@ def build_page(replay: Replay, figures: Figures, history: History, seed: int) ->
         learned=simulator.networks,
         constants=constants_table(simulator),
         doubts=list(doubts(simulator)),
-        plots=plots,
+        plots=Plots(replay, figures, seed, focus),
         responses=responses,
         curves=list(training_curves(history.metrics)),
         audit=audit(simulator.task, replay.logs),
-        unplotted=[target.name for target in unplotted],
+        unexamined=[target.name for target in action_columns(simulator)[MOST_ACTIONS:]],
     )
     simulator.raise_faults()
     return page, [*headline, *cautions]

@@ -14,19 +14,20 @@ from revive.evaluation.metrics_log import MetricsLog
 from revive.evaluation.pages import Picture, picture
 from revive.evaluation.replay import Replay
 from revive.evaluation.report.assessment import TRUSTED_ERROR
+from revive.evaluation.report.focus import Focus
 from revive.evaluation.report.responses import Response
 from revive.evaluation.targets import Target, as_logged, in_raw_units, side_by_side
 from revive.logs.clock import row_text
 
-MOST_COLUMNS = 24
 _WINDOWS, _BAND_SAMPLES, _POOLED_WINDOWS = 3, 99, 128
 _TIME_UNITS = (("days", 86_400), ("hours", 3600), ("minutes", 60), ("seconds", 1), ("milliseconds", 1e-3))
 
 
 class Plots:
-    def __init__(self, replay: Replay, figures: Figures, seed: int) -> None:
+    def __init__(self, replay: Replay, figures: Figures, seed: int, focus: Focus) -> None:
         self._replay, self._run = replay, figures["free_run"]
-        self._steps, self._shown = self._run["horizon"], list(enumerate(replay.targets[:MOST_COLUMNS]))
+        self._steps, self._focus = self._run["horizon"], focus
+        self._shown = [(column, replay.targets[column]) for column in focus.plotted]
         self._generator = torch.Generator(replay.simulator.device).manual_seed(seed % 2**63)
         self._unit, step = _time_unit(self._steps, figures["period"])
         self._times, self._line = step * np.arange(1, self._steps + 1), "-" if self._steps > 1 else "o"
@@ -63,9 +64,9 @@ class Plots:
                 yield picture(target.name, "value", partial(_draw_histograms, *pair))
 
     def responses(self, response: Response) -> Iterator[Picture]:
-        for column, target in self._shown:
+        for column in self._focus.responding(response):
             draw = partial(self._draw_response, response.change[..., column])
-            yield picture(target.name, f"{self._unit} after the step", draw)
+            yield picture(self._replay.targets[column].name, f"{self._unit} after the step", draw)
 
     def _samples(self, starts: torch.Tensor, count: int) -> np.ndarray:
         """Sampled replays in raw units, [T, B, count, targets]."""

@@ -42,6 +42,12 @@ def step_responses(replay: Replay, steps: int) -> list[Response]:
     return [_respond(replay, action, rows, (*replay.inputs, *variables), support, steps) for action in moving]
 
 
+def strongest_first(replay: Replay, response: Response) -> list[int]:
+    """The positions of the targets, by their peak response for their size."""
+    sizes = np.array([replay.size(target) or np.inf for target in replay.targets])
+    return list(np.argsort(-np.abs(response.change).mean(0).max(0) / sizes, kind="stable").tolist())
+
+
 def _respond(
     replay: Replay, action: Target, rows: Rows, held: tuple[str, ...], support: Support, steps: int
 ) -> Response:

@@ -8,6 +8,7 @@ from loguru import logger
 from revive.logs.audit.columns import audit_column
 from revive.logs.audit.comparisons import Comparisons
 from revive.logs.audit.digest import Group, digest
+from revive.logs.audit.whole_rows import whole_rows
 from revive.logs.cell_checks import ColumnPlace, column_places
 from revive.logs.clock import steps_text
 from revive.logs.findings import Finding, Level, counted
@@ -48,6 +49,7 @@ def audit(task: Task, logs: Logs) -> Audit:
     for place in places:
         others = [each for each in commands if each is not place]
         findings += audit_column(place, np.ascontiguousarray(place.cells), place.variable in task.actions, others)
+    findings += whole_rows([place for place in places if place.variable in (*task.states, *task.externals)])
     findings += Comparisons(task, logs, [place for place in places if _is_measured(task, place)]).findings()
     ordered = tuple(sorted(findings, key=lambda finding: finding.level != "warning"))
     return Audit(ordered, _summary(logs), frozenset(place.column.name for place in actions), logs.rows)

@@ -17,7 +17,16 @@ _OF_EFFECTS = ("idle_action", "joint_actions", "action_copy", "determined_action
 _LEARNED_AS_REAL = ("marker", "outlier", "wraps", "stuck", "overlap", "quoted_lines", _UNKNOWN)
 _LEFT_OUT = ("duplicate_stamp", "repeated_hour", "jump", "torn_line", "fragment", "long_gap", "gap")
 _MASKED = ("absurd", "spike", "unreadable", "quality", "missing")
-_BY_HARM = (*_MISPLACED, *_OF_EFFECTS, *_LEARNED_AS_REAL, *_LEFT_OUT, *_MASKED, "duplicate_column", "constant")
+_BY_HARM = (
+    *_MISPLACED,
+    *_OF_EFFECTS,
+    "whole_rows",
+    *_LEARNED_AS_REAL,
+    *_LEFT_OUT,
+    *_MASKED,
+    "duplicate_column",
+    "constant",
+)
 
 
 class Group(NamedTuple):
