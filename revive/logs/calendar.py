@@ -46,13 +46,21 @@ def both_readings(local: np.ndarray, zone: tzinfo) -> tuple[np.ndarray, np.ndarr
 
     They are equal, except that the first is lower in the hour that is repeated, and higher in the one that is skipped.
     """
+    days = local // DAY * DAY
+    offsets = _offsets(days - DAY, zone)
+    first, near = local - offsets, offsets != _offsets(days + 2 * DAY, zone)
+    second, local = first.copy(), local[near]
     before, after = utc_offsets(local - DAY, zone), utc_offsets(local + DAY, zone)
     old, new = local - before, local - after
     old_holds, new_holds = utc_offsets(old, zone) == before, utc_offsets(new, zone) == after
-    return np.where(new_holds & ~old_holds, new, old), np.where(old_holds & ~new_holds, old, new)
+    first[near], second[near] = np.where(new_holds & ~old_holds, new, old), np.where(old_holds & ~new_holds, old, new)
+    return first, second
 
 
 def _offsets(stamps: np.ndarray, zone: tzinfo) -> np.ndarray:
-    distinct, index = np.unique(stamps, return_inverse=True)
+    runs = np.flatnonzero(np.diff(stamps, prepend=np.nan) != 0)
+    distinct, index = np.unique(stamps[runs], return_inverse=True)
     offsets = ((EPOCH + timedelta(seconds=each)).astimezone(zone).utcoffset() for each in distinct.tolist())
-    return np.array([(offset or timedelta()).total_seconds() for offset in offsets])[index]
+    return np.array([(offset or timedelta()).total_seconds() for offset in offsets])[index].repeat(
+        np.diff(runs, append=len(stamps))
+    )

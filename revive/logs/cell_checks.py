@@ -8,6 +8,7 @@ from loguru import logger
 
 from revive.errors import ReviveError
 from revive.logs.allowed_values import category_index, extremes, nearest_on_grid, range_in_force
+from revive.logs.clock import name_times
 from revive.logs.findings import Finding, Level, name_rows
 from revive.logs.logs import Logs, Source
 from revive.task import Column, Task
@@ -38,7 +39,7 @@ class ColumnPlace:
     def at(self, faulty: np.ndarray) -> str:
         """For a message: the first source with faulty rows, this column, and those rows."""
         source, rows = next(by_source(self.logs, np.flatnonzero(faulty)))
-        return f"{source.name}, {self}, {name_rows(*_as_in_file(self.logs, source, rows))}"
+        return f"{source.name}, {self}, {_as_in_file(self.logs, source, rows)[0]}"
 
     def finding(self, kind: str, level: Level, text: str) -> Finding:
         """A finding about the column as a whole."""
@@ -48,9 +49,9 @@ class ColumnPlace:
         """A warning for each source with faulty rows."""
         affected = list(by_source(self.logs, np.flatnonzero(faulty)))
         for source, rows in affected[:_MAX_FILES_NAMED]:
-            numbers, word = _as_in_file(self.logs, source, rows)
-            text = f"{source.name}, {self}, {name_rows(numbers, word)}: {describe(rows)}"
-            yield Finding(kind, "warning", text, source.name, self.column.name, int(numbers[0]), len(rows))
+            where, first = _as_in_file(self.logs, source, rows)
+            text = f"{source.name}, {self}, {where}: {describe(rows)}"
+            yield Finding(kind, "warning", text, source.name, self.column.name, first, len(rows))
         if len(affected) > _MAX_FILES_NAMED:
             yield self.finding(kind, "warning", f"{kind} in {len(affected) - _MAX_FILES_NAMED:,} more files.")
 
@@ -62,13 +63,16 @@ def by_source(logs: Logs, rows: np.ndarray) -> Iterator[tuple[Source, np.ndarray
 
 def locate(logs: Logs, rows: np.ndarray) -> str:
     source, rows = next(by_source(logs, rows))
-    return f"{source.name}, {name_rows(*_as_in_file(logs, source, rows))}"
+    return f"{source.name}, {_as_in_file(logs, source, rows)[0]}"
 
 
-def _as_in_file(logs: Logs, source: Source, rows: np.ndarray) -> tuple[np.ndarray, str]:
+def _as_in_file(logs: Logs, source: Source, rows: np.ndarray) -> tuple[str, int]:
+    """The rows in words, and the first one's number. A resampled row has no one line, so it is named by its time."""
     if logs.lines is None or logs.lines[source.begin] < 0:
-        return rows - source.begin, "row"
-    return logs.lines[rows], "line"
+        return name_rows(rows - source.begin), int(rows[0] - source.begin)
+    if logs.resampled and logs.stamps is not None:
+        return name_times(logs.stamps[rows], logs.dated, logs.zone), int(rows[0] - source.begin)
+    return name_rows(logs.lines[rows], "line"), int(logs.lines[rows[0]])
 
 
 def column_places(task: Task, logs: Logs, name: str) -> list[ColumnPlace]:

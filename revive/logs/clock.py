@@ -60,21 +60,41 @@ def row_text(row: int | np.integer, logs: Logs) -> str:
     return stamp_text(float(logs.stamps[row]), logs.dated, logs.zone, unique=True)
 
 
-def stamp_text(stamp: float, dated: bool, zone: tzinfo | None = None, unique: bool = False) -> str:
-    """With `unique`, a time in the hour that the clocks repeat keeps its offset, so that a flag can take it back."""
+def stamp_cell(stamp: float, logs: Logs, unique: bool = False) -> str:
+    """For a CSV file, which users join to their own: a stamp that had no offset stays as it was written."""
+    return stamp_text(stamp, logs.dated, logs.zone, unique, labelled=logs.absolute)
+
+
+def stamp_text(
+    stamp: float, dated: bool, zone: tzinfo | None = None, unique: bool = False, labelled: bool = True
+) -> str:
+    """Local time, or else UTC, which is said if it is `labelled`.
+
+    With `unique`, a time in the hour that the clocks repeat keeps its offset, so that a flag can take it back.
+    """
     if not dated:
         return f"-{format_duration(-stamp)}" if stamp < 0 else format_duration(stamp)
     moment = (EPOCH + timedelta(seconds=round(stamp, 3))).astimezone(zone or UTC)
     if not (unique and moment.replace(fold=0).utcoffset() != moment.replace(fold=1).utcoffset()):
         moment = moment.replace(tzinfo=None)
-    return moment.isoformat(" ", "milliseconds" if moment.microsecond else "seconds" if moment.second else "minutes")
+    text = moment.isoformat(" ", "milliseconds" if moment.microsecond else "seconds" if moment.second else "minutes")
+    return f"{text} UTC" if labelled and zone is None else text
+
+
+def name_times(stamps: np.ndarray, dated: bool, zone: tzinfo | None) -> str:
+    """For a message on some rows, as `name_rows`."""
+    first = f"at {stamp_text(float(stamps[0]), dated, zone, unique=True)}"
+    if len(stamps) == 1:
+        return first
+    last = stamp_text(float(stamps[-1]), dated, zone, unique=True)
+    return f"{first} and {last}" if len(stamps) == 2 else f"{first} and {len(stamps) - 1:,} more rows up to {last}"
 
 
 def _to_stamp(text: str, logs: Logs, what: str) -> float:
     if (seconds := parse_duration(text)) is not None and logs.stamps is not None:
         return seconds + (np.nanmin(logs.stamps) if logs.dated else 0)
     try:
-        moment = datetime.fromisoformat(text.strip())
+        moment = datetime.fromisoformat(re.sub(r" ?UTC$", "+00:00", text.strip()))
     except ValueError:
         raise ReviveError(
             f"{what}: {text!r} is not a row number, a duration such as 6h, or a date such as '2024-03-01 06:00'."

@@ -48,6 +48,10 @@ class Logs:
     """The cells that were masked as failed readings, bool [N, W], for each variable that has any."""
     zone: tzinfo | None = None
     """The zone in which dates are shown and typed."""
+    resampled: bool = False
+    """Whether the tables' rows were made from readings at other times. Their `lines` are then all 1 or 0."""
+    absolute: bool = False
+    """Whether any of the dates had a UTC offset, or was Unix time."""
 
     @property
     def rows(self) -> int:
@@ -136,6 +140,8 @@ def concatenate(parts: Sequence[Logs]) -> Logs:
         period=next((part.period for part in parts if part.period), None),
         stamps=_by_row(parts, [part.stamps for part in parts], np.float64(np.nan)),
         dated=any(part.dated for part in parts),
+        resampled=any(part.resampled for part in parts),
+        absolute=any(part.absolute for part in parts),
         zone=next((part.zone for part in parts if part.zone), None),
         lines=_by_row(parts, [part.lines for part in parts], np.int32(-1)),
         findings=tuple(finding for part in parts for finding in part.findings),

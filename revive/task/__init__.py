@@ -4,7 +4,7 @@ from revive.task.columns import WEEKDAYS, ClockKind, Column
 from revive.task.dates import DATE_ORDERS, date_formats
 from revive.task.durations import duration_steps, format_duration, parse_duration
 from revive.task.graph import STEP, TRAJECTORY, Effect, Memory, Node, Stack, Task, ancestors
-from revive.task.layout import EPOCHS, Dialect, Layout, Marker, parse_dialect
+from revive.task.layout import EPOCHS, MAX_GAP_ROWS, Dialect, Layout, Marker, Resampling, parse_dialect
 from revive.task.names import folded, short_names, shorten, without_unit
 from revive.task.parsing.extra_externals import spare_columns, with_externals
 from revive.task.parsing.node_entries import NETWORK_KEYS, USER_LOSS_PREFIX

@@ -7,6 +7,8 @@ import math
 import re
 
 _SECONDS = {
+    "ns": 1e-9,
+    "us": 1e-6,
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 1e-3),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1.0),
     **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
@@ -28,7 +30,8 @@ def parse_duration(text: str) -> float | None:
 def format_duration(seconds: float) -> str:
     """Text that `parse_duration` reads back."""
     if 0 < seconds < 1:
-        return f"{seconds * 1000:.6g}ms"
+        unit = "ms" if seconds >= 1e-5 else "us" if seconds >= 1e-6 else "ns"
+        return f"{seconds / _SECONDS[unit]:.6g}{unit}"
     rest, parts = round(seconds, 4), []
     for unit in ("d", "h", "min"):
         count, rest = divmod(rest, _SECONDS[unit])

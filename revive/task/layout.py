@@ -3,14 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from datetime import date, tzinfo
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from revive.task.dates import DATE_ORDERS, parse_holidays
 from revive.task.durations import parse_duration
 from revive.task.parsing.place import Place
-from revive.task.parsing.schema import Name, Number, Whole, expecting, one_of, to_number
+from revive.task.parsing.schema import Entry, Name, Number, Whole, expecting, one_of, to_number
 from revive.task.zones import parse_zone
 
 EPOCHS = ("unix", "spreadsheet")
@@ -18,6 +18,7 @@ MAX_GAP_ROWS = 1000
 MAX_SKIPPED_ROWS = 1000
 
 Marker = float | str
+ResamplingRule = Literal["hold", "average", "interpolate", "blank"]
 
 _SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -61,7 +62,26 @@ _Seconds = Annotated[float, Field(ge=1e-9, le=1e9), expecting("a duration such a
 _Rows = Annotated[Whole, BeforeValidator(_to_rows)]
 _Marker = Annotated[Marker, expecting("a word or a finite number", lambda v: v if type(v) is str else to_number(v))]
 _Markers = Annotated[tuple[_Marker, ...], BeforeValidator(_listed)]
-_MarkersByColumn = Annotated[dict[str, _Markers], BeforeValidator(lambda v: v if isinstance(v, dict) else {"*": v})]
+_ForAll = BeforeValidator(lambda value: value if isinstance(value, dict) else {"*": value})
+_MarkersByColumn = Annotated[dict[str, _Markers], _ForAll]
+_RULES = get_args(ResamplingRule)
+
+
+class Resampling(Entry, title="a column's resampling"):
+    rule: Annotated[ResamplingRule, one_of(_RULES, "a rule"), BeforeValidator(lambda v: str(v).lower())] | None = None
+    max_age: _Seconds | None = None
+    """How long a reading counts. For `interpolate`, how far apart two readings may be."""
+
+
+def _to_rules(value: Any) -> Any:
+    """One rule, or one `{rule, max_age}`, holds for all columns."""
+    is_one = not isinstance(value, dict) or (value and value.keys() <= Resampling.model_fields.keys())
+    return {"*": value} if is_one else value or {"*": {}}
+
+
+_Resampling = Annotated[
+    Resampling, BeforeValidator(lambda v: v if isinstance(v, dict | Resampling) else {"rule": v or ""})
+]
 
 
 @dataclass(frozen=True)
@@ -80,6 +100,10 @@ class Dialect:
     thousands: Annotated[str | None, one_of((",", ".", " ", "'"), "a thousands mark")] = None
     skip_rows: Annotated[Whole, Field(ge=0, le=MAX_SKIPPED_ROWS)] | None = None
     sheet: Name | None = None
+    tag: Name | None = None
+    """In a long table, which has a row for each reading, the column that names the signal."""
+    value: Name | None = None
+    """In a long table, the column that holds the reading."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +128,27 @@ class Layout:
     zone: Annotated[tzinfo | None, PlainValidator(parse_zone)] = None
     """The plant's time zone. Without one, a stamp is taken as written, or in UTC if it has an offset."""
     holidays: Annotated[tuple[date, ...], PlainValidator(parse_holidays)] = ()
+    times: Annotated[dict[str, _TimeColumns], expecting("a mapping such as `{Valve: Valve time}`")] = field(
+        default_factory=dict
+    )
+    """The time columns of those columns that have their own."""
+    quality: Annotated[dict[str, Name], _ForAll] = field(default_factory=dict)
+    """The column that holds each column's quality flags."""
+    good: _MarkersByColumn = field(default_factory=dict)
+    """The flags of a good reading, by quality column."""
+    resample: Annotated[dict[str, _Resampling], BeforeValidator(_to_rules)] = field(default_factory=dict)
+    """How each column's readings become rows. In a parsed task that resamples, every column has a full entry."""
+
+    @property
+    def resamples(self) -> bool:
+        """Whether readings may come at any times. Otherwise each line of a table is a row."""
+        return bool(self.resample or self.times or any(each.tag for each in (self.dialect, *self.joined)))
+
+    def quality_of(self, column: str) -> str | None:
+        return self.quality.get(column, self.quality.get("*"))
+
+    def good_in(self, quality: str) -> tuple[Marker, ...]:
+        return (*self.good.get("*", ()), *self.good.get(quality, ()))
 
     def markers_of(self, column: str) -> tuple[Marker, ...]:
         return (*self.missing.get("*", ()), *self.missing.get(column, ()))
@@ -115,6 +160,10 @@ class Layout:
 
 _DIALECT_KEYS = tuple(each.name for each in fields(Dialect))
 _KEYS = (*_DIALECT_KEYS, *(each.name for each in fields(Layout) if each.name != "dialect"))
+_NEED_TIME = (
+    *("joined", "jitter", "longest_gap", "time_format", "time_unit", "date_order", "zone", "holidays"),
+    *("tag", "times", "resample"),
+)
 
 
 def parse_layout(section: Any, place: Place) -> Layout:
@@ -122,14 +171,21 @@ def parse_layout(section: Any, place: Place) -> Layout:
     main = parse_dialect(keys, place)
     if main.time and "period" not in keys:
         raise place.error("`period` is missing. Add the time from one row to the next, such as `period: 1min`.")
-    for key in ("joined", "jitter", "longest_gap", "time_format", "time_unit", "date_order", "zone", "holidays"):
+    for key in _NEED_TIME:
         if key in keys and not main.time:
             raise (place / key).error("this needs a time column. Name it with `time`, or remove the key.")
     here, joined = place / "joined", []
     for entry in here.sequence(keys.get("joined"), "[{time: Date, separator: ';'}]"):
         dialect = parse_dialect(_checked_keys(entry, _DIALECT_KEYS, here), here)
         joined.append(replace(dialect, time=dialect.time or main.time))
-    return place.check(Layout, keys | {"dialect": main, "joined": joined})
+    layout = place.check(Layout, keys | {"dialect": main, "joined": joined})
+    if layout.good and not layout.quality:
+        raise (place / "good").error("this needs a column of quality flags. Name it with `quality`, or remove the key.")
+    for name in layout.good:
+        (place / "good").choice(name, {"*", *layout.quality.values()}, "a quality column")
+    if "*" in layout.times:
+        raise (place / "times").error("name each column here. `time` is the time column of all others.")
+    return layout
 
 
 def parse_dialect(keys: dict[str, Any], place: Place) -> Dialect:
@@ -137,6 +193,12 @@ def parse_dialect(keys: dict[str, Any], place: Place) -> Dialect:
     dialect = place.check(Dialect, {key: value for key, value in keys.items() if value is not None})
     if dialect.decimal == dialect.thousands:
         raise place.error(f"{dialect.decimal!r} cannot be both `decimal` and `thousands`. Give each its own mark.")
+    if (dialect.tag is None) != (dialect.value is None):
+        raise place.error(
+            "a long table needs both `tag` and `value`: the columns with a signal's name and its reading."
+        )
+    if dialect.tag and len({dialect.tag, dialect.value, *dialect.time}) < 2 + len(set(dialect.time)):
+        raise place.error("`tag`, `value` and `time` must be different columns. Correct one.")
     return dialect
 
 

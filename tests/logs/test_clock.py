@@ -19,7 +19,8 @@ def test_durations_become_steps_and_back(text, steps):
 
 def test_times_become_rows_and_back():
     assert [to_row(start, DATED) for start in (2, "2024-03-14 08:01", "1h", "2024-03-14T09:02+01:00")] == [2, 1, 3, 2]
-    assert [row_text(1, logs) for logs in (PLAIN, DATED, ELAPSED)] == ["row 1", "2024-03-14 08:01", "11s"]
+    assert [row_text(1, logs) for logs in (PLAIN, DATED, ELAPSED)] == ["row 1", "2024-03-14 08:01 UTC", "11s"]
+    assert to_row(row_text(1, DATED), DATED) == 1
     assert steps_text(3, None) == "3 steps"
 
 

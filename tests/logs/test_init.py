@@ -30,7 +30,8 @@ def test_the_walk_through(tmp_path, monkeypatch, capsys):
     runpy.run_path(str(ROOT / "examples/plant_export/make_export.py"))["main"]()
     assert main(["init", "export/*.csv", "--action", "burner", "--external", "pump"]) == 1
     assert "--encoding" in capsys.readouterr().err
-    assert main(["init", "export/*.csv", "--encoding", "cp1252", "--action", "burner", "--external", "pump"]) == 0
+    flags = ["--encoding", "cp1252", "--action", "burner", "--external", "pump", "--zone", "Europe/Berlin"]
+    assert main(["init", "export/*.csv", *flags]) == 0
     assert main(["check", "task.yaml", "--data", "export/*.csv"]) == 0
     printed = capsys.readouterr().out.splitlines()
     page = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
@@ -175,8 +176,9 @@ def test_a_day_that_reads_alike_in_two_orders_settles_nothing(tmp_path, spelling
 def test_a_table_with_one_row_for_each_reading_is_not_taken_for_one_signal(tmp_path, tags, by):
     table = pd.concat(frame(Tag=f"TT{100 + tag}").drop(columns="Valve") for tag in range(tags))
     table = table.sort_values(by, kind="stable", ignore_index=True)
-    with pytest.raises(ReviveError, match=r"'Tag'.*pivot.*--episode"):
-        init(table, tmp_path / "task.yaml", {})
+    assert init(table, tmp_path / "long.yaml", {})[0].of("state") == [f"TT{100 + tag}" for tag in range(tags)]
+    with pytest.raises(ReviveError, match=r"'Oven'.*--tag.*--episode"):
+        init(table.rename(columns={"Tag": "Oven"}), tmp_path / "task.yaml", {})
     assert init(table, tmp_path / "task.yaml", {"episode": "Tag"})[0].of("state") == ["Temp"]
 
 

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from revive.control.what_if.replay import Trace, WhatIf
 from revive.evaluation.canvas import LINEAR, LOGGED, SIMULATED, WARNING, canvas, rendered, shortened
 from revive.evaluation.spreadsheet import as_cell, as_text, csv_of
-from revive.logs.clock import stamp_text
+from revive.logs.clock import stamp_cell
 from revive.logs.logs import Logs
 
 _MOST_PANELS = 12
@@ -21,7 +21,7 @@ def as_csv(result: WhatIf, logs: Logs) -> bytes:
         if logs.zone and logs.period > 3600:  # such rows may keep their local hour when the clocks change
             logged = logs.stamps[result.first : result.first + steps]
             stamps = np.append(logged, logged[-1] + logs.period)
-        columns.append(("time", [as_text(stamp_text(each, logs.dated, logs.zone)) for each in stamps.tolist()]))
+        columns.append(("time", [as_text(stamp_cell(each, logs)) for each in stamps.tolist()]))
     for trace in result.traces:
         parts = {" logged": trace.logged, "": trace.simulated}
         if np.nansum(trace.high - trace.low):

@@ -13,7 +13,7 @@ from revive.evaluation.monitoring.screening import Screened
 from revive.evaluation.spreadsheet import as_cell, as_text, csv_of
 from revive.evaluation.targets import Target, targets_of
 from revive.logs.blanks import forward_filled
-from revive.logs.clock import row_text
+from revive.logs.clock import stamp_cell
 from revive.logs.logs import Logs
 from revive.model import Simulator
 
@@ -51,7 +51,8 @@ class Shadow:
         logs, rows = self.logs, range(self.logs.rows)
         columns = [("row", [str(row) for row in rows])]
         if logs.stamps is not None:
-            columns.append(("time", [as_text(row_text(row, logs)) for row in rows]))
+            times = ["" if np.isnan(each) else as_text(stamp_cell(each, logs, True)) for each in logs.stamps.tolist()]
+            columns.append(("time", times))
         for target, advice in zip(self.targets, self.advice.T, strict=True):
             for end, cells in (("logged", self.logged(target)), ("advised", advice)):
                 columns.append((f"{target.name} {end}", [as_cell(each, target.slot.column) for each in cells]))

@@ -1,71 +1,92 @@
-"""The given tables, read whole and grouped by their columns, each group with its time column."""
+"""The given tables, read whole and grouped by their columns, each group with its shape and its time column."""
 
-import contextlib
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from revive.errors import ReviveError, suggest
-from revive.logs.tables.cells import Cells, Chunks, as_text
+from revive.errors import ReviveError
+from revive.logs.first_task import shapes
+from revive.logs.first_task.rules import plain
+from revive.logs.first_task.selection import Selection, named
+from revive.logs.first_task.time_columns import guess_order_or_unit, guess_time_columns, own_time_columns
+from revive.logs.first_task.zones import Offsets, offsets_in
+from revive.logs.tables.cells import Cells
 from revive.logs.tables.dialects import guess_decimal, guess_header
 from revive.logs.tables.formats import reader_for
+from revive.logs.tables.quality import bad_rows
 from revive.logs.tables.readers import Header, RawTable, Reader
-from revive.logs.tables.timed_table import TimedTable
-from revive.logs.tables.timeline import usual_step
-from revive.logs.tables.timestamps import AmbiguousDates, read_timestamps
-from revive.task import Dialect, folded, shorten, without_unit
+from revive.logs.tables.shapes import SplitTable, split_long, split_wide
+from revive.logs.tables.timed_table import TimedTable, by_label
+from revive.logs.tables.timeline import usual_step, why_repeated
+from revive.logs.tables.timestamps import read_timestamps
+from revive.task import Dialect, Layout, folded
 
-DATE = re.compile(
-    r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- /][^\W\d]{3,9}[- /]\d{2,4}|[^\W\d]{3,9} \d\d?,? \d{4})(?![.\d]).*"
-)
-CLOCK = re.compile(r"(\d+ days?,? )?\d+:\d\d?(:[\d.,]+)?( ?[AaPp][Mm])?")
-
-_TIME_WORDS = {"t", "time", "timestamp", "elapsed", "sec", "secs", "seconds", "minutes", "hours", "zeit", "temps"}
-_UNITS = {"ms": 1e-3, "min": 60.0, "minutes": 60.0, "h": 3600.0, "hours": 3600.0, "hr": 3600.0, "days": 86_400.0}
-_EPISODE = re.compile(r"(episode|batch|run|trial|experiment|trajectory|traj)(_?(id|no|nr|number))?")
+_MOST_OFF_PERIOD = 0.1  # of the steps
 
 
 @dataclass(eq=False)
 class Export:
     """Tables with the same columns."""
 
-    dialect: Dialect
-    episode: str | None
-    tables: list[TimedTable]
+    layout: Layout
+    files: list[SplitTable]
+    offsets: Offsets
 
     @property
+    def dialect(self) -> Dialect:
+        return self.layout.dialect
+
+    @property
+    def name(self) -> str:
+        return self.files[0].name
+
+    @property
+    def dated(self) -> bool:
+        return self.files[0].dated
+
+    @cached_property
     def names(self) -> list[str]:
-        return [name for name in self.tables[0].raw.columns if name not in (*self.dialect.time, self.episode)]
+        return list(dict.fromkeys(name for file in self.files for name in file.parts))
 
-    @property
+    @cached_property
+    def tables(self) -> list[TimedTable]:
+        return [table for file in self.files for table in file.tables]
+
+    @cached_property
     def period(self) -> float | None:
-        """The usual step, rounded by up to 1%: 1 s, not 1.0015 s."""
-        if not self.dialect.time:
+        """The usual step."""
+        if not self.dialect.time or not self.tables:
             return None
         step = usual_step(np.concatenate([np.append(table.seconds, np.nan) for table in self.tables]))
-        if step is None:
-            return None
-        plain = [round(step / unit) * unit for unit in (3600, 60)] + [float(f"{step:.{n}g}") for n in (1, 2, 3)]
-        return float(next(each for each in plain if abs(each / step - 1) <= 0.01))
+        return step and plain(step)
 
-    @property
-    def repeats_stamps(self) -> bool:
-        """Whether a table has several rows for most of its dates, and no episode column to tell them apart."""
-        dated = [] if self.episode else [each.seconds for each in self.tables if each.dated]
-        return any(len(np.unique(seconds)) < 0.6 * len(seconds) for seconds in dated)
+    def is_even(self, period: float | None) -> bool:
+        """Whether each line can be a row at this period."""
+        if self.layout.resamples or period is None:
+            return not self.layout.resamples
+        steps = np.concatenate([table.steps(period) for table in self.tables])
+        off = (steps > 0) & (steps < Layout.longest_gap + 1) & (np.abs(steps - steps.round().clip(1)) > Layout.jitter)
+        keeps = all(table.keeps_to(period, Layout.jitter) for table in self.tables)
+        return keeps and off.sum() <= max(3, _MOST_OFF_PERIOD * len(steps))
+
+    def holders(self, name: str) -> list[TimedTable]:
+        return [file.parts[name] for file in self.files if name in file.parts]
 
     def cells(self, name: str) -> tuple[Cells, np.ndarray]:
-        """The column over all tables, and its usable rows in the order of time."""
-        offsets = np.cumsum([0, *(len(each.raw.lines) for each in self.tables)])
-        chunks = [chunk for each in self.tables for chunk in each.raw.columns[name]]
-        order = [each.order + offset for each, offset in zip(self.tables, offsets, strict=False)]
-        return Cells(chunks, self.dialect), np.concatenate(order)
+        """The column over all tables, without readings of bad quality, and its usable rows in the order of time."""
+        tables = self.holders(name)
+        offsets = np.cumsum([0, *(len(each.raw.lines) for each in tables)])
+        cells = Cells([chunk for each in tables for chunk in each.raw.columns[name]], self.dialect)
+        if quality := self.layout.quality_of(name):
+            flags = [chunk for each in tables for chunk in each.raw.columns[quality]]
+            cells.erase(bad_rows(flags, self.layout.good_in(quality))[0])
+        return cells, np.concatenate([each.order + offset for each, offset in zip(tables, offsets, strict=False)])
 
-    def locate(self, row: int) -> str:
-        for each in self.tables:
+    def locate(self, name: str, row: int) -> str:
+        for each in self.holders(name):
             if row < len(each.raw.lines):
                 break
             row -= len(each.raw.lines)
@@ -73,7 +94,7 @@ class Export:
 
 
 def read_exports(
-    sources: Sequence[tuple[str, Any]], given: Dialect, flags: Mapping[str, Any], ignored: Collection[str]
+    sources: Sequence[tuple[str, Any]], given: Layout, flags: Mapping[str, Any], selection: Selection
 ) -> list[Export]:
     """One export for each group of tables that share most columns, the most finely sampled first.
 
@@ -81,121 +102,153 @@ def read_exports(
     """
     groups: dict[frozenset[str], dict[Reader, Header]] = {}
     for reader in (reader_for(*source) for source in sources):
-        with reader.explaining_errors(given):
-            header = guess_header(reader, given)
+        with reader.explaining_errors(given.dialect):
+            header = guess_header(reader, given.dialect)
         names = frozenset(folded(name) for name in header.names if name)
         alike = (others for others in groups if 2 * len(names & others) > max(len(names), len(others)))
         groups.setdefault(next(alike, names), {})[reader] = header
-    all_names = [name for group in groups.values() for header in group.values() for name in header.names]
-    for name in ignored:
-        _named(name, all_names, "--ignore", needed=True)
-    exports = [_read_group(group, flags, ignored, alone=len(groups) == 1) for group in groups.values()]
+    everything = [name for group in groups.values() for header in group.values() for name in header.names if name]
+    for flag in ("tag", "value", "quality"):
+        if flag in flags:
+            named(flags[flag], everything, f"--{flag}", needed=True)
+    exports = [_Group(group, given, flags, selection, alone=len(groups) == 1).export() for group in groups.values()]
+    selection.check()
+    if not (exports := [export for export in exports if export.names]):
+        raise ReviveError(f"{sources[0][0]}: no column is left to predict. Name one with --state.")
     return sorted(exports, key=lambda export: (export.period or 0, -len(export.names)))
 
 
-def _read_group(group: dict[Reader, Header], flags: Mapping[str, Any], ignored: Collection[str], alone: bool) -> Export:
-    first, header = next(iter(group.items()))
-    dialect = header.dialect
-    if flags.get("decimal") is None and flags.get("thousands") is None and dialect.sheet is None:
-        cells = [cell for each in group.values() for row in each.sample for cell in row]
-        dialect = guess_decimal(dialect, cells, first.name, "Say which with --decimal or --thousands.")
-    everywhere = set.intersection(*(set(map(folded, each.names)) for each in group.values()))
-    spellings = {name: _spellings(name) for name in header.names if folded(name) in everywhere}
-    names = [name for name in spellings if name and not spellings[name] & set(map(folded, ignored))]
-    time = [_named(name, names, "--time", alone) for name in dialect.time]
-    episode = _named(flags["episode"], names, "--episode", alone) if flags.get("episode") else _episode_column(names)
-    tables = []
-    for reader, own in group.items():
-        own = replace(own, dialect=replace(own.dialect, decimal=dialect.decimal))
-        tables.append(reader.read(own, own.positions(names, reader.name), [name for name in (*time, episode) if name]))
-        tables[-1].unused = [name for name in tables[-1].unused if folded(name) not in everywhere]
-    dialect = replace(dialect, time=tuple(filter(None, time)) or _guess_time_columns(tables[0]))
-    dialect = _guess_order_or_unit(dialect, tables, flags)
-    for table in tables:
-        table.dialect = dialect
-    timed = [TimedTable.of(table, episode) for table in tables]
-    return Export(dialect, episode, sorted(timed, key=lambda each: each.seconds[0]) if timed[0].dated else timed)
+class _Group:
+    """The guesses about tables with the same columns, each of which builds on those before it."""
 
-
-def _spellings(name: str) -> set[str]:
-    return {folded(name), folded(shorten(name)), folded(without_unit(name))}
-
-
-def _named(name: str, names: Sequence[str], flag: str, needed: bool) -> str | None:
-    found = next((each for each in names if folded(name) in _spellings(each)), None)
-    if found is None and needed:
-        raise ReviveError(f"{flag}: no column is called {name!r}. {suggest(name, dict.fromkeys(names))}")
-    return found
-
-
-def _episode_column(names: Sequence[str]) -> str | None:
-    return next((name for name in names if _EPISODE.fullmatch(shorten(name))), None)
-
-
-def _guess_time_columns(table: RawTable) -> tuple[str, ...]:
-    starts = {name: _first_cells(chunks) for name, chunks in table.columns.items()}
-    dates, clocks = ([name for name in starts if mostly(pattern, starts[name])] for pattern in (DATE, CLOCK))
-    if dates:
-        date = max(dates, key=lambda name: len(set(starts[name])))
-        return (date, clocks[0]) if clocks and len(set(starts[clocks[0]])) > len(set(starts[date])) else (date,)
-    for name in table.columns:
-        if _TIME_WORDS.intersection(shorten(name).split("_")) and name not in clocks:
-            if str(table.columns[name][0].type).startswith("duration"):
-                return (name,)
-            steps = np.diff(Cells(table.columns[name][:1], table.dialect).numbers[:1000])
-            if len(steps) and max(np.mean(steps > 0), np.mean(steps < 0)) > 0.75 and _is_even(steps):
-                return (name,)
-    return tuple(clocks[:1])
-
-
-def _is_even(steps: np.ndarray) -> bool:
-    """Whether most steps are of one size. This tells time from a rising temperature that is also called T."""
-    with np.errstate(all="ignore"):
-        return bool(np.mean(np.abs(steps / np.nanmedian(steps) - 1) < 0.4) > 0.75)
-
-
-def _first_cells(chunks: Chunks) -> list[str]:
-    with contextlib.suppress(ValueError, NotImplementedError):
-        return [cell for cell in as_text([chunks[0][:200]]).to_pylist() if cell]
-    return []
-
-
-def mostly(pattern: re.Pattern[str], cells: Sequence[str]) -> bool:
-    return 2 * sum(bool(pattern.fullmatch(cell[:60])) for cell in cells) > len(cells)
-
-
-def _guess_order_or_unit(dialect: Dialect, tables: Sequence[RawTable], flags: Mapping[str, Any]) -> Dialect:
-    """Adds the date order, or the unit of elapsed time. One file that shows the order settles it for all."""
-    if not dialect.time or dialect.date_order:
-        return dialect
-    ambiguity = None
-    for table in tables:
-        where = f"{table.name}, column {dialect.time[0]!r}"
-        try:
-            stamps = read_timestamps([table.columns[name] for name in dialect.time], dialect, where)
-        except AmbiguousDates as error:
-            ambiguity = ambiguity or error
-            continue
-        if not stamps.dated and flags.get("time_unit") is None:
-            is_text = mostly(CLOCK, _first_cells(table.columns[dialect.time[0]]))
-            return dialect if is_text else _guess_unit(dialect, stamps.seconds[np.isfinite(stamps.seconds)], where)
-        if stamps.order:
-            return replace(dialect, date_order=stamps.order)
-    if ambiguity:
-        raise ambiguity
-    return dialect
-
-
-def _guess_unit(dialect: Dialect, numbers: np.ndarray, where: str) -> Dialect:
-    """A column of numbers holds seconds, unless its name gives a unit or its size shows a date."""
-    units = [_UNITS[word] for word in shorten(dialect.time[0], keep_unit=True).split("_") if word in _UNITS]
-    usual, step = np.median(numbers) if len(numbers) else 0, usual_step(numbers) or 1
-    for unit in (1.0, 1e-3):
-        if 1e9 < usual * unit < 3e9:
-            return replace(dialect, time_format="unix", time_unit=unit)
-    if not units and 30_000 < usual < 60_000 and step < 0.5:
-        raise ReviveError(
-            f"{where}: {numbers[0]:.10g} could be a spreadsheet's date, or elapsed seconds. "
-            "Say which with --time-format spreadsheet or --time-unit 1s."
+    def __init__(
+        self, headers: dict[Reader, Header], given: Layout, flags: Mapping[str, Any], selection: Selection, alone: bool
+    ) -> None:
+        self.flags, self.selection = flags, selection
+        first, header = next(iter(headers.items()))
+        dialect = header.dialect
+        if flags.get("decimal") is None and flags.get("thousands") is None and dialect.sheet is None:
+            cells = [cell for each in headers.values() for row in each.sample for cell in row]
+            dialect = guess_decimal(dialect, cells, first.name, "Say which with --decimal or --thousands.")
+        everywhere = set.intersection(*(set(map(folded, each.names)) for each in headers.values()))
+        selection.note(name for each in headers.values() for name in each.names if name)
+        self.names = [
+            name for name in header.names if name and folded(name) in everywhere and not selection.ignores(name)
+        ]
+        time = tuple(filter(None, (named(name, self.names, "--time", alone) for name in dialect.time)))
+        episode = named(flags["episode"], self.names, "--episode", alone) if flags.get("episode") else None
+        episode = episode or shapes.episode_column([name for name in self.names if not selection.has_role(name)])
+        self.tag, self.value, self.quality = (
+            named(flags[flag], self.names, flag, needed=False) if flag in flags else None
+            for flag in ("tag", "value", "quality")
         )
-    return replace(dialect, time_unit=units[0] if units else 1.0)
+        words = [name for name in (*time, episode, self.tag, *filter(shapes.names_tags, self.names)) if name]
+        self.tables: list[RawTable] = []
+        for reader, own in headers.items():
+            own = replace(own, dialect=replace(own.dialect, decimal=dialect.decimal))
+            self.tables.append(reader.read(own, own.positions(self.names, reader.name), words))
+            self.tables[-1].unused = [name for name in self.tables[-1].unused if folded(name) not in everywhere]
+        self.layout = replace(given, dialect=replace(dialect, time=time), episode=episode)
+
+    def export(self) -> Export:
+        self._find_time()
+        self._find_episodes()
+        self._find_tags()
+        offsets = {key: value for table in self.tables for key, value in offsets_in(table).items()}
+        files = self._split_long() if self.layout.dialect.tag else self._split_wide()
+        files = [file for file in files if file.parts]
+        return Export(self.layout, sorted(files, key=lambda file: file.start if file.dated else 0), offsets)
+
+    @property
+    def _others(self) -> list[str]:
+        """The columns that are neither time nor episode."""
+        layout = self.layout
+        keys = {*layout.dialect.time, layout.episode, *(name for time in layout.times.values() for name in time)}
+        return [name for name in self.names if name not in keys]
+
+    def _set(self, dialect: Dialect) -> None:
+        self.layout = replace(self.layout, dialect=dialect)
+        for table in self.tables:
+            table.dialect = dialect
+
+    def _find_time(self) -> None:
+        dialect, first = self.layout.dialect, self.tables[0]
+        if not dialect.time:
+            times = own_time_columns(first, self.layout.zone)
+            time = next(iter(times.values()), None) or guess_time_columns(first)
+            dialect = replace(dialect, time=time)
+            self.layout = replace(self.layout, times={name: own for name, own in times.items() if own != time})
+        self._set(guess_order_or_unit(dialect, self.tables, self.layout, "time_unit" in self.flags))
+
+    def _find_episodes(self) -> None:
+        name, dialect = self.layout.episode, self.layout.dialect
+        if name is None or "episode" in self.flags:
+            return
+        for table in self.tables:
+            columns = [table.columns[time] for time in dialect.time]
+            seconds = read_timestamps(columns, dialect, table.name, self.layout.zone).seconds if columns else None
+            if not shapes.is_running_status(table, name, seconds):
+                return
+        self.layout = replace(self.layout, episode=None)
+
+    def _find_tags(self) -> None:
+        """A table is not taken for a long one if a flag gives one of its columns a role."""
+        layout, others = self.layout, [name for name in self._others if name != self.quality]
+        if not layout.dialect.time or layout.times or not others:
+            return
+        found = shapes.guess_tag_and_value(self.tables, others, self.tag, self.value)
+        if found and (self.tag or self.value or not self.selection.has_role(found[0])):
+            self._set(replace(layout.dialect, tag=found[0], value=found[1]))
+
+    def _with_quality(self, quality: dict[str, str]) -> Layout:
+        given = self.flags.get("good")
+        good = {name: tuple(given or shapes.guess_good(self.tables, name)) for name in dict.fromkeys(quality.values())}
+        return replace(self.layout, quality=quality, good={name: flags for name, flags in good.items() if flags})
+
+    def _split_long(self) -> list[SplitTable]:
+        dialect = self.layout.dialect
+        others = [name for name in self._others if name != dialect.tag]
+        found = shapes.guess_quality(self.tables, others, dialect.value, self.selection.has_role)
+        quality = self.quality or next(iter(found.values()), None)
+        self.layout = self._with_quality({"*": quality} if quality else {})
+
+        def choose(tags: list[str]) -> dict[str, int]:
+            self.selection.note(filter(None, tags))
+            return {tag: code for code, tag in enumerate(tags) if tag and self.selection.keeps(tag)}
+
+        files = [split_long(table, choose, self.layout) for table in self.tables]
+        for file in files:
+            file.raw.unused = []
+        return files
+
+    def _split_wide(self) -> list[SplitTable]:
+        others = self._others
+        if self.quality:
+            quality = {name: self.quality for name in others if name != self.quality}
+        else:
+            quality = shapes.guess_quality(self.tables, others, None, self.selection.has_role)
+        signals = [name for name in others if name not in quality.values() and self.selection.keeps(name)]
+        self.layout = self._with_quality({name: quality[name] for name in signals if name in quality})
+        if self.layout.times:
+            signals = [name for name in signals if all(shapes.has_cells(table, name) for table in self.tables)]
+        if not signals:
+            return []
+        files = [split_wide(table, signals, self.layout, uneven=True) for table in self.tables]
+        for file in files:
+            _refuse_repeated_stamps(file, others)
+        return files
+
+
+def _refuse_repeated_stamps(file: SplitTable, names: Collection[str]) -> None:
+    for table in file.tables if file.raw.dialect.time else ():
+        distinct = sum(len(np.unique(table.seconds[rows])) for rows in by_label(table.episodes, table.labels).values())
+        if distinct >= 0.6 * len(table.seconds) or (not table.dated and np.mean(table.steps(1) == 0) < 0.4):
+            continue
+        if label := next((name for name in names if shapes.tells_apart(file.raw, name)), None):
+            raise ReviveError(
+                f"{file.name}: most stamps occur several times. If {label!r} says which signal a row holds, give it "
+                "to --tag, and the column of readings to --value. If it says which machine or batch, give it to "
+                "--episode."
+            )
+        if distinct > 1:
+            raise ReviveError(f"{file.name}: {why_repeated(table.seconds, table.dated)}.")

@@ -1,19 +1,25 @@
 """What one column seems to be, and whether it is worth keeping."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from revive.errors import ReviveError
-from revive.logs.faults.codes import codes_in
-from revive.logs.first_task.exports import CLOCK, DATE, Export, mostly
+from revive.logs.faults.codes import codes_in, codes_shared
+from revive.logs.first_task.exports import Export
+from revive.logs.first_task.pace import Pace, pace_of
 from revive.logs.tables.cells import Cells, number_advice
+from revive.logs.tables.dialects import CLOCK, DATE, mostly
 from revive.logs.wrapping import Turn, guess_turn
 from revive.task import Marker, folded
 
 _MAX_STATES = 20
 _MAX_MARKER_WORDS = 10
+_LEAST_NONE = 0.1  # of the rows
+_SWITCHES = ({"on", "off"}, {"true", "false"}, {"yes", "no"}, {"open", "closed"})
+_FAILURE = re.compile("bad|timeout|fail|err|nodata|notconnect|invalid|unknown|shutdown|scanoff|configure|created|#")
 _COUNTER_RISES = 20
 _FRACTIONAL_COUNTER_RISES = 500
 
@@ -22,16 +28,16 @@ _FRACTIONAL_COUNTER_RISES = 500
 class Profile:
     name: str
     values: np.ndarray
+    seconds: np.ndarray
     labels: tuple[str, ...] = ()
     markers: list[Marker] = field(default_factory=list)
-    words: int = 0
-    """The number of different words, if it is a column of text."""
     useless: str | None = None
     """Why the column cannot be used at all."""
     doubtful: str | None = None
     """Why it is left out unless a flag names it."""
     turn: Turn | None = None
     """The range round which it seems to come."""
+    pace: Pace | None = None
 
     @property
     def is_switch(self) -> bool:
@@ -39,19 +45,38 @@ class Profile:
         return not self.labels and bool(((present == 0) | (present == 1)).all())
 
 
-def profile(export: Export, name: str, given: list[Marker]) -> Profile:
+def profile(export: Export, name: str, given: list[Marker], known: Collection[Marker] = ()) -> Profile:
+    """`given` are markers for certain. `known` were found in other columns, and are looked for in this one."""
     cells, order = export.cells(name)
     values, unknown = cells.resolve(given)
-    result = Profile(name, values[order])
+    tables = export.holders(name)
+    result = Profile(name, values[order], np.concatenate([each.seconds for each in tables]))
     if len(rows := order[unknown[order]]):
-        _read_words(result, export, cells, rows)
+        _read_words(result, export, cells, rows, known)
+        result.labels += _none_as_state(cells, result.labels, given)
         result.values = cells.resolve([*given, *result.markers], result.labels)[0][order]
     if result.useless is None:
-        _read_numbers(result, np.concatenate([np.diff(each.episodes, prepend=-1) == 0 for each in export.tables]))
+        follows = np.concatenate([np.diff(each.episodes, prepend=-1) == 0 for each in tables])
+        _read_numbers(result, follows, [each for each in known if not isinstance(each, str)])
+        if export.dialect.time:
+            files = np.repeat(np.arange(len(tables)), [len(each.order) for each in tables])
+            runs = np.zeros(len(follows)) if export.dated and not export.layout.episode else np.cumsum(~follows)
+            end = max(each[-1] for file in export.files for each in file.stamps.values())
+            read = ~np.isnan(result.values)
+            result.pace = pace_of(result.seconds[read], result.values[read], files[read], runs[read], end)
     return result
 
 
-def _read_words(result: Profile, export: Export, cells: Cells, rows: np.ndarray) -> None:
+def _none_as_state(cells: Cells, labels: tuple[str, ...], given: list[Marker]) -> tuple[str, ...]:
+    """`None` is what Python writes for no reading. But it is also the state of an alarm that is not raised."""
+    codes = [code for code, word in enumerate(cells.words) if folded(word) == "none"]
+    if not labels or not codes or "none" in map(folded, given) or set(map(folded, labels)) in _SWITCHES:
+        return ()
+    is_state = len(labels) == 1 or np.isin(cells.codes, codes).mean() >= _LEAST_NONE
+    return (cells.words[codes[0]],) if is_state else ()
+
+
+def _read_words(result: Profile, export: Export, cells: Cells, rows: np.ndarray, known: Collection[Marker]) -> None:
     codes, firsts = np.unique(cells.codes[rows], return_index=True)
     words = [cells.words[code] for code in codes]
     numbers = np.unique(cells.numbers[~np.isnan(cells.numbers)])
@@ -60,9 +85,9 @@ def _read_words(result: Profile, export: Export, cells: Cells, rows: np.ndarray)
         result.useless = "it is a clock or a date"
         return
     for word, first in zip(words[:_MAX_STATES], firsts, strict=False):
-        place = f"{export.locate(rows[first])}, column {result.name!r}: {word[:60]!r}"
+        place = f"{export.locate(result.name, rows[first])}, column {result.name!r}: {word[:60]!r}"
         if advice := number_advice(word, export.dialect):
-            flags = re.sub("(decimal|thousands)", r"--\1", advice)
+            flags = re.sub("(?:and )?(decimal|thousands) '(.)'", r'--\1 "\2"', advice.replace('"\'"', "'''"))
             raise ReviveError(f"{place} is a number in another spelling. Give {flags}, or correct the cell.")
         spoils_numbers = is_numeric and (len(words) > _MAX_MARKER_WORDS or re.search(r"\d", word))
         if spoils_numbers or (_has_unit(word) and len(words) > _MAX_STATES):
@@ -71,7 +96,11 @@ def _read_words(result: Profile, export: Export, cells: Cells, rows: np.ndarray)
                 "no reading with --missing, or leave it out with --ignore."
             )
     states = sorted({folded(word): word for word in words}.values(), key=folded)
-    result.words = 0 if is_numeric else len(states)
+    if not is_numeric:
+        # A word such as OFF may stand in for a number in one column, and be a state in another.
+        failures = {folded(each) for each in known if isinstance(each, str) and _FAILURE.search(folded(each))}
+        result.markers += [word for word in states if folded(word) in failures]
+        states = [word for word in states if folded(word) not in failures]
     if is_numeric:
         result.markers += states
     elif len(states) > _MAX_STATES:
@@ -86,11 +115,12 @@ def _has_unit(word: str) -> bool:
     return bool(re.fullmatch(r"\W{0,2}\d[\d.,]*\D{0,8}", word))
 
 
-def _read_numbers(result: Profile, follows: np.ndarray) -> None:
+def _read_numbers(result: Profile, follows: np.ndarray, known: Collection[float]) -> None:
     values = result.values
     levels = np.unique(values[~np.isnan(values)])
     if not result.labels:
         codes = codes_in(levels)
+        codes += codes_shared(np.setdiff1d(levels, codes), known) if known else []
         result.markers += codes
         values[np.isin(values, codes)], levels = np.nan, np.setdiff1d(levels, codes)
     if not len(levels):

@@ -1,23 +1,27 @@
-"""A role for each column, and the `data` section."""
+"""A role and a type for each column."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from revive.errors import ReviveError, suggest
+from revive.errors import ReviveError
 from revive.logs.audit import relations
 from revive.logs.calendar import DAY
+from revive.logs.faults.codes import among
+from revive.logs.findings import counted
+from revive.logs.first_task.data_section import DataSection, listed, shown
 from revive.logs.first_task.exports import Export
 from revive.logs.first_task.profiles import Profile, profile
+from revive.logs.first_task.rules import Signal
+from revive.logs.first_task.selection import ROLES, Selection
 from revive.logs.first_task.weekly import can_show_weeks, weekly_gain
-from revive.task import WEEKDAYS, Dialect, Marker, folded, format_duration, short_names, without_unit
-
-ROLES = ("state", "action", "external")
+from revive.logs.tables.resampling import Readings
+from revive.task import WEEKDAYS, Layout, Marker, short_names
 
 _CLOCK_COLUMNS = {"Time of day, sine": "sine", "Time of day, cosine": "cosine"}
+_MOST_OF_A_KIND = 8  # guesses that are told one by one
 
 
 @dataclass
@@ -28,145 +32,170 @@ class Proposal:
     left_out: dict[str, str] = field(default_factory=dict)
     guesses: list[str] = field(default_factory=list)
     dated: bool = False
+    files: list[str] = field(default_factory=list)
+    """Those that hold a kept column."""
 
     def of(self, role: str) -> list[str]:
         return [name for name, keys in self.columns.items() if keys["dim"] == role]
 
 
-def propose(exports: Sequence[Export], roles: Mapping[str, Sequence[str]], markers: list[Marker]) -> Proposal:
-    """`roles` holds the names that the user gave for each role. Other columns of a second table are externals."""
-    main, proposal = exports[0], Proposal(dated=exports[0].tables[0].dated)
-    owners = _owners(exports)
-    chosen = _chosen(roles, list(owners))
-    proposal.data = _data_section(exports, proposal.guesses)
-    missing: dict[str, list[Marker]] = {"*": markers} if markers else {}
-    actions: dict[str, np.ndarray] = {}
-    stamps, weekly = np.concatenate([table.seconds for table in main.tables]), {}
-    has_weeks = proposal.dated and main.period is not None and can_show_weeks(stamps, main.period)
-    for name in sorted(owners, key=lambda name: chosen.get(name) != "action"):
-        column, role = profile(owners[name], name, markers), chosen.get(name)
-        sample = column.values[relations.sample_rows(len(column.values), 1)]
-        if not role and column.words > 1 and owners[name].repeats_stamps:
-            raise ReviveError(
-                f"{owners[name].tables[0].name}: most stamps occur several times. If {name!r} says which signal "
-                "a row holds, pivot the table so that each signal is a column. If it says which machine or batch, "
-                "give it to --episode. Otherwise export one row for each stamp."
-            )
-        if role and column.useless:
-            raise ReviveError(f"--{role}: {name!r} cannot be used, because {column.useless}. Leave it out.")
-        if not role and (reason := column.useless or column.doubtful or _copied(sample, actions, owners[name] is main)):
+@dataclass(frozen=True, eq=False)
+class _Column:
+    """What is kept of a profile, whose values would fill the memory."""
+
+    keys: dict[str, Any]
+    guess: str | None
+    markers: list[Marker]
+    useless: str | None
+    doubtful: str | None
+    sample: np.ndarray
+    """Its values at times that all columns of its export share."""
+    signal: Signal
+    weekly: float
+
+
+def propose(exports: Sequence[Export], selection: Selection, given: Layout, zone: str | None) -> Proposal:
+    """Columns that no flag gives a role are states, or externals if they are in a second table."""
+    owners, markers = _owners(exports), list(given.missing.get("*", ()))
+    chosen = selection.chosen(list(owners))
+    main = _main(exports, chosen)
+    roles = {name: chosen.get(name) or ("state" if export is main else "external") for name, export in owners.items()}
+    columns = _columns(owners, roles, markers, main)
+    proposal = Proposal(dated=main.dated)
+    actions = {name: columns[name].sample for name in chosen if chosen[name] == "action" and owners[name] is main}
+    for name in sorted(owners, key=lambda name: roles[name] != "action"):
+        column, flag = columns[name], chosen.get(name) or ("only" if selection.insists_on(name) else None)
+        if flag and column.useless:
+            raise ReviveError(f"--{flag}: {name!r} cannot be used, because {column.useless}. Leave it out.")
+        if not flag and (reason := column.useless or column.doubtful or _copied(column, actions, owners[name] is main)):
             proposal.left_out[name] = reason
-            continue
-        if role == "action" and owners[name] is main:
-            actions[name] = sample
-        proposal.columns[name] = {"dim": role or ("state" if owners[name] is main else "external")}
-        proposal.columns[name] |= _type(column, proposal.guesses)
-        if has_weeks and owners[name] is main and not column.turn:
-            weekly[name] = weekly_gain(stamps, column.values, len(main.names))
-        if column.markers:
-            missing[name] = column.markers
-            shown = " or ".join(map(_shown, column.markers))
-            proposal.guesses.append(f"{name!r}: {shown} is taken to mean no reading.")
-    proposal.data |= {"missing": missing} if missing else {}
-    for name in (name for export in exports for each in export.tables for name in each.raw.unused):
-        proposal.left_out[name] = "only some of the files have it"
-    _finish(proposal, main, weekly)
+        else:
+            proposal.columns[name] = {"dim": roles[name]} | column.keys
+    for name in (name for export in exports for file in export.files for name in file.raw.unused):
+        if selection.keeps(name):
+            proposal.left_out[name] = "only some of the files have it"
+    if not (states := proposal.of("state")):
+        reasons = "".join(f" {name!r}: {why}." for name, why in list(proposal.left_out.items())[:10])
+        raise ReviveError(f"{main.name}: no column is left to predict. Name one with --state.{reasons}")
+    kept = {name: columns[name] for name in proposal.columns}
+    used = list(dict.fromkeys([owners[states[0]], *(export for export in exports if kept.keys() & export.names)]))
+    proposal.files = [file.name for export in used for file in export.files if kept.keys() & file.parts.keys()]
+    section = DataSection(used, {name: column.signal for name, column in kept.items()}, given, zone)
+    missing = ({"*": markers} if markers else {}) | {name: each.markers for name, each in kept.items() if each.markers}
+    proposal.data = section.keys | ({"missing": missing} if missing else {})
+    proposal.guesses = [*section.guesses, *_column_guesses(kept)]
+    if selection.passed_over:
+        proposal.guesses.append(f"--only leaves out {counted(len(selection.passed_over), 'other column')}.")
+    _add_clocks(proposal, used[0], section.period, {name: column.weekly for name, column in kept.items()})
+    if not proposal.of("action"):
+        proposal.guesses.append("No column is an action, so there is nothing to control. --action names one.")
+    for keys, short in zip(proposal.columns.values(), short_names(list(proposal.columns), ROLES), strict=True):
+        keys["short"] = short
     return proposal
+
+
+def _main(exports: Sequence[Export], chosen: Mapping[str, str]) -> Export:
+    """The most finely sampled export that has a column left to be a state."""
+    return next(
+        (each for each in exports if any(chosen.get(name, "state") == "state" for name in each.names)), exports[0]
+    )
+
+
+def _columns(
+    owners: Mapping[str, Export], roles: Mapping[str, str], markers: list[Marker], main: Export
+) -> dict[str, _Column]:
+    """A marker that is found in one column is then looked for in all."""
+    stamps = np.concatenate([seconds for file in main.files for seconds in file.stamps.values()])
+    has_weeks = main.dated and main.period is not None and can_show_weeks(stamps, main.period)
+    times = np.sort(stamps[relations.sample_rows(len(stamps), 1)]) if main.layout.resamples else None
+
+    def describe(name: str, known: Collection[Marker] = ()) -> _Column:
+        found = profile(owners[name], name, markers, known)
+        keys, guess = _type(found)
+        is_tried = has_weeks and owners[name] is main and not (found.turn or found.useless)
+        weekly = weekly_gain(found.seconds, found.values, len(main.names)) if is_tried else 0.0
+        if times is None:
+            sample = found.values[relations.sample_rows(len(found.values), 1)]
+        else:
+            sample = Readings.of(found.seconds, found.values).held(times, np.inf)
+        signal = Signal(name, roles[name], keys["type"] == "continuous", found.pace)
+        return _Column(keys, guess, found.markers, found.useless, found.doubtful, sample, signal, weekly)
+
+    columns = {name: describe(name) for name in owners}
+    known = {each for column in columns.values() for each in column.markers}
+    codes, words = (
+        [each for each in known if not isinstance(each, str)],
+        {each for each in known if isinstance(each, str)},
+    )
+    for name, column in list(columns.items()) if known else ():
+        others = [code for code in codes if code not in column.markers]
+        is_worded = words and column.keys["type"] == "category"
+        if is_worded or (others and among(owners[name].cells(name)[0].numbers, others).any()):
+            columns[name] = describe(name, known)
+    return columns
+
+
+def _column_guesses(columns: Mapping[str, _Column]) -> list[str]:
+    """One by one, unless they are many."""
+    typed = {name: column.guess for name, column in columns.items() if column.guess}
+    marked = {name: " or ".join(map(shown, column.markers)) for name, column in columns.items() if column.markers}
+    guesses = []
+    for name in columns:
+        if name in typed and len(typed) <= _MOST_OF_A_KIND:
+            guesses.append(typed[name])
+        if name in marked and len(marked) <= _MOST_OF_A_KIND:
+            guesses.append(f"{name!r}: {marked[name]} is taken to mean no reading.")
+    for kind, what in (("category", "Categories"), ("discrete", "Switches"), ("continuous", "Angles")):
+        if len(typed) > _MOST_OF_A_KIND and (names := [name for name in typed if columns[name].keys["type"] == kind]):
+            guesses.append(f"{what}: {listed(names)}.")
+    for text in dict.fromkeys(marked.values()) if len(marked) > _MOST_OF_A_KIND else ():
+        guesses.append(f"{text} is taken to mean no reading in {listed([n for n in marked if marked[n] == text])}.")
+    return guesses
 
 
 def _owners(exports: Sequence[Export]) -> dict[str, Export]:
     owners: dict[str, Export] = {}
     for export in exports:
-        source = export.tables[0].name
+        source = export.name
         if len(exports) > 1 and not export.dialect.time:
             raise ReviveError(f"{source}: tables with different columns join by time. Name its column with --time.")
         for name in export.names:
             if owners.setdefault(name, export) is not export:
                 raise ReviveError(
-                    f"{source}: it has {name!r}, as {owners[name].tables[0].name} does, but other columns "
+                    f"{source}: it has {name!r}, as {owners[name].name} does, but other columns "
                     "besides. Rename that column in one of them, or leave it out with --ignore."
                 )
     return owners
 
 
-def _chosen(roles: Mapping[str, Sequence[str]], names: list[str]) -> dict[str, str]:
-    bare = Counter(folded(without_unit(name)) for name in names)
-    spellings = {key: name for name in names if bare[key := folded(without_unit(name))] == 1}
-    spellings |= {folded(short): name for short, name in zip(short_names(names), names, strict=True)}
-    spellings |= {folded(name): name for name in names}
-    chosen: dict[str, str] = {}
-    for role, typed in ((each, typed) for each in ROLES for typed in roles[each]):
-        name = typed if typed in names else spellings.get(folded(typed))
-        if name is None:
-            raise ReviveError(f"--{role}: no column of values is called {typed!r}. {suggest(typed, names)}")
-        if chosen.setdefault(name, role) != role:
-            raise ReviveError(f"{name!r} is given to both --{chosen[name]} and --{role}. Choose one.")
-    return chosen
-
-
-def _copied(sample: np.ndarray, actions: Mapping[str, np.ndarray], same_rows: bool) -> str | None:
+def _copied(column: _Column, actions: Mapping[str, np.ndarray], same_rows: bool) -> str | None:
     """Why to leave out a copy of an action: the simulator would learn the action's effect from the copy instead."""
-    copied = next((name for name, action in actions.items() if same_rows and relations.copies(action, sample)), None)
+    copies = (name for name, action in actions.items() if same_rows and relations.copies(action, column.sample))
+    copied = next(copies, None)
     return f"it merely copies the action {copied!r}" if copied else None
 
 
-def _type(column: Profile, guesses: list[str]) -> dict[str, Any]:
+def _type(column: Profile) -> tuple[dict[str, Any], str | None]:
+    """The column's keys, and why, unless it is plainly continuous."""
     if column.labels:
-        guesses.append(f"{column.name!r} is a category, because it holds text: {', '.join(column.labels)}.")
-        return {"type": "category", "values": list(column.labels)}
+        guess = f"{column.name!r} is a category, because it holds text: {', '.join(column.labels)}."
+        return {"type": "category", "values": list(column.labels)}, guess
     if column.is_switch:
-        guesses.append(f"{column.name!r} is a switch, because it holds only 0 and 1.")
-        return {"type": "discrete", "min": 0, "max": 1, "num": 2}
+        guess = f"{column.name!r} is a switch, because it holds only 0 and 1."
+        return {"type": "discrete", "min": 0, "max": 1, "num": 2}, guess
     if turn := column.turn:
-        guesses.append(f"{column.name!r} is an angle, because {turn.evidence}. If it is not, remove `wraps`.")
-        return {"type": "continuous", "min": turn.low, "max": turn.high, "wraps": True}
-    return {"type": "continuous"}
+        guess = f"{column.name!r} is an angle, because {turn.evidence}. If it is not, remove `wraps`."
+        return {"type": "continuous", "min": turn.low, "max": turn.high, "wraps": True}, guess
+    return {"type": "continuous"}, None
 
 
-def _shown(marker: Marker) -> str:
-    return repr(marker) if isinstance(marker, str) else f"{marker:.15g}"
-
-
-def _data_section(exports: Sequence[Export], guesses: list[str]) -> dict[str, Any]:
-    main = exports[0]
-    section = _dialect_keys(main.dialect)
-    if written := [f"{key} {value!r}" for key, value in section.items() if key != "time"]:
-        guesses.append(f"The files are read with {', '.join(written)}.")
-    if main.dialect.time:
-        if main.period is None:
-            raise ReviveError(
-                f"The stamps in {main.dialect.time[-1]!r} never advance. Name the right column with --time."
-            )
-        section["period"] = format_duration(main.period).replace(" ", "")
-        kind = "dates" if main.tables[0].dated else "elapsed time"
-        names = " and ".join(map(repr, main.dialect.time))
-        guesses.append(f"Time is {names}: {kind}, usually {section['period']} apart.")
-    else:
-        guesses.append("No time column was found, so each row is taken to follow the one above. --time names one.")
-    if main.episode:
-        section["episode"] = main.episode
-        guesses.append(f"A new value in {main.episode!r} starts a new trajectory.")
-    for export in exports[1:]:
-        guesses.append(f"{export.tables[0].name} has other columns, so it is a second table and joins by time.")
-        if export.dialect != main.dialect:
-            section.setdefault("joined", []).append(_dialect_keys(export.dialect))
-    return section
-
-
-def _dialect_keys(dialect: Dialect) -> dict[str, Any]:
-    keys = {key: value for key, value in vars(dialect).items() if value and value != getattr(Dialect, key)}
-    if "time_unit" in keys:
-        keys["time_unit"] = format_duration(dialect.time_unit)
-    return keys | ({"time": list(dialect.time) if len(dialect.time) > 1 else dialect.time[0]} if dialect.time else {})
-
-
-def _finish(proposal: Proposal, main: Export, weekly: Mapping[str, float]) -> None:
-    if not proposal.of("state"):
-        reasons = "".join(f" {name!r}: {why}." for name, why in list(proposal.left_out.items())[:10])
-        raise ReviveError(f"{main.tables[0].name}: no column is left to predict. Name one with --state.{reasons}")
+def _add_clocks(proposal: Proposal, main: Export, period: float | None, weekly: Mapping[str, float]) -> None:
     # With less than two days, the time of day would just number the rows, and be overfitted.
-    span = sum(len(each.order) for each in main.tables) * (main.period or 0)
-    if main.tables[0].dated and span >= 1.9 * DAY and (main.period or DAY) <= DAY / 4:
+    if "resample" in proposal.data:
+        span = sum(np.ptp(seconds) for file in main.files for seconds in file.stamps.values())
+    else:
+        span = sum(len(each.order) for each in main.tables) * (period or 0)
+    if main.dated and span >= 1.9 * DAY and (period or DAY) <= DAY / 4:
         proposal.guesses.append(
             "The time of day is an external, as the logs cover days. It stands in for unlogged daily causes."
         )
@@ -174,10 +203,6 @@ def _finish(proposal: Proposal, main: Export, weekly: Mapping[str, float]) -> No
             proposal.columns[name] = {"dim": "external", "type": "continuous", "clock": clock}
     if any(weekly.values()):
         _add_weekday(proposal, max(weekly, key=weekly.__getitem__))
-    if not proposal.of("action"):
-        proposal.guesses.append("No column is an action, so there is nothing to control. --action names one.")
-    for keys, short in zip(proposal.columns.values(), short_names(list(proposal.columns), ROLES), strict=True):
-        keys["short"] = short
 
 
 def _add_weekday(proposal: Proposal, clearest: str) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import yaml
 
-from revive.logs.first_task.proposal import ROLES, Proposal
+from revive.logs.first_task.proposal import Proposal
+from revive.logs.first_task.selection import ROLES
 
 _ROLE_NOTES = {
     "state": "States: what the simulator predicts.",
@@ -18,11 +19,19 @@ _DATA_NOTES = {
     "date_order": "of day, month and year",
     "time_unit": "what 1 in the time column is",
     "skip_rows": "rows above the header",
+    "tag": "a row for each reading; this column names its signal",
+    "zone": "the plant's, for local time in clock columns, flags and plots",
+    "longest_gap": "a longer silence of all tags ends a trajectory",
+    "times": "the columns with a time column of their own",
+    "quality": "a reading is masked unless its flag there is good",
+    "good": "the flags of good readings",
+    "resample": "hold, average, interpolate or blank; a reading counts for up to max_age",
+    "missing": "markers for no reading",
 }
-_CALENDAR_HINTS = [
-    "    # zone: Europe/Berlin  # the plant's time zone, for local time in clock columns, flags and plots",
-    "    # holidays: [2024-12-25]  # for a column with `clock: workday` or `clock: holiday`",
-]
+_CALENDAR_HINTS = {
+    "zone": "Europe/Berlin  # the plant's time zone, for local time in clock columns, flags and plots",
+    "holidays": "[2024-12-25]  # for a column with `clock: workday` or `clock: holiday`",
+}
 
 
 def task_text(proposal: Proposal) -> str:
@@ -45,12 +54,14 @@ def task_text(proposal: Proposal) -> str:
     if proposal.data:
         lines += ["", "  # How the tables are written.", "  data:"]
     for key, value in proposal.data.items():
-        if key == "missing":
-            lines += ["    missing:  # markers for no reading"]
-            lines += [f"      {_quoted(name)}: {_quoted(markers)}" for name, markers in value.items()]
+        note = f"  # {_DATA_NOTES[key]}" if key in _DATA_NOTES else ""
+        if isinstance(value, dict):
+            lines += [f"    {key}:{note}", *(f"      {_quoted(name)}: {_quoted(each)}" for name, each in value.items())]
         else:
-            lines += [f"    {key}: {_quoted(value)}" + (f"  # {_DATA_NOTES[key]}" if key in _DATA_NOTES else "")]
-    lines += _CALENDAR_HINTS if proposal.dated else []
+            lines += [f"    {key}: {_quoted(value)}{note}"]
+    lines += [
+        f"    # {key}: {hint}" for key, hint in _CALENDAR_HINTS.items() if proposal.dated and key not in proposal.data
+    ]
     return "\n".join(lines) + "\n"
 
 
@@ -77,7 +88,10 @@ def reward_text(proposal: Proposal) -> str:
 
 def _flow(keys: dict[str, Any]) -> str:
     """A YAML mapping on one line."""
-    pairs = (f"{key}: {value if key in ('dim', 'type', 'clock') else _quoted(value)}" for key, value in keys.items())
+    pairs = (
+        f"{key}: {value if key in ('dim', 'type', 'clock', 'rule', 'max_age') else _quoted(value)}"
+        for key, value in keys.items()
+    )
     return "{" + ", ".join(pairs) + "}"
 
 

@@ -1,7 +1,6 @@
-"""From tables to logs: columns are matched by name, files that follow on join up, and second tables join by time."""
+"""From tables to logs: each is opened, its columns are matched by name, and their values are put onto rows."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,178 +8,90 @@ import numpy as np
 
 from revive.errors import ReviveError
 from revive.logs.calendar import clock_column
-from revive.logs.findings import Level, counted
-from revive.logs.logs import Logs, Source
+from revive.logs.findings import Finding
+from revive.logs.logs import Logs
 from revive.logs.recording import narrowed
-from revive.logs.tables.columns import check_supplied, open_table, table_columns
-from revive.logs.tables.timed_table import TimedTable
-from revive.logs.tables.timeline import lay_out, repeated, usual_step
-from revive.task import ClockKind, Column, Task
-
-_EVENTS: dict[str, tuple[Level, str, str]] = {
-    "duplicate_stamp": ("warning", "line", "with duplicate stamps. None of the values there is used."),
-    "fragment": ("warning", "leftover line", "between breaks in time. None of the values there is used."),
-    "gap": ("note", "short gap", "just before. Masked rows stand in."),
-    "long_gap": ("note", "long gap", "just before. A new trajectory begins."),
-    "jump": ("warning", "jump", "of the clock, backwards or off the period. A new trajectory begins."),
-}
+from revive.logs.tables.columns import check_supplied, open_table, split_table, table_columns
+from revive.logs.tables.logged_rows import LoggedRows
+from revive.logs.tables.resampled_rows import ResampledRows
+from revive.logs.tables.shapes import SplitTable
+from revive.task import Task
 
 
 def read_tables(task: Task, sources: Sequence[tuple[str, Any]], lenient: bool = False) -> Logs:
     """The variables that the tables supply. Each source is a name, and a path or a pandas frame."""
     columns = table_columns(task)
-    tables = [
-        TimedTable.of(open_table(task, columns, *source), task.data.episode, task.data.zone) for source in sources
-    ]
-    tables = [replace(table, lenient=lenient) for table in tables]
-    main, second = _main_and_second(task, tables)
+    files = [split_table(task, columns, open_table(task, columns, *source)) for source in sources]
+    for table in (table for file in files for table in file.tables):
+        table.lenient = lenient
+    main, second = _main_and_second(task, files)
     variables, unlogged = check_supplied(task, [each.raw for each in main], [each.raw for each in second])
-    if len({table.dated for table in tables}) > 1:
-        dated, elapsed = (next(each.name for each in tables if each.dated == kind) for kind in (True, False))
+    if len({file.dated for file in files}) > 1:
+        dated, elapsed = (next(each.name for each in files if each.dated == kind) for kind in (True, False))
         raise ReviveError(f"{dated} has dates, but {elapsed} has none. Give all tables the same kind of time.")
-    rows = _Rows(task, main, second)
-    values = {name: rows.variable(name) for name in variables}
-    findings = (*unlogged, *(finding for each in (*rows.tables, *second) for finding in each.raw.findings))
-    return replace(rows.logs(values), findings=findings)
+    rows: LoggedRows | ResampledRows
+    if task.data.resamples:
+        rows = ResampledRows(task, [file for file in files if file.parts])
+    else:
+        rows = LoggedRows(task, [each.tables[0] for each in main], [each.tables[0] for each in second])
+    logs = rows.logs({name: _variable(task, name, rows, main[0]) for name in variables})
+    ordered = [*(sorted(main, key=lambda file: file.start) if main[0].dated else main), *second]
+    found = (finding for file in ordered for finding in file.raw.findings)
+    findings = (*_mixed_clocks(task, files), *unlogged, *found, *logs.findings)
+    absolute = any(True in table.clocks for file in files for table in file.tables)
+    return replace(logs, findings=tuple(dict.fromkeys(findings)), absolute=absolute)
 
 
-def _main_and_second(task: Task, tables: list[TimedTable]) -> tuple[list[TimedTable], list[TimedTable]]:
+def _main_and_second(task: Task, files: list[SplitTable]) -> tuple[list[SplitTable], list[SplitTable]]:
     """Main tables hold the first state and define the rows. Second tables share no column with them."""
     variables = [name for name in (*task.states, *task.own) if name in task.own]
     names = [column.name for name in variables for column in task.columns[name]]
-    held = [set(names) & each.raw.columns.keys() for each in tables]
-    anchor = next(name for name in names if any(name in each for each in held))
-    leading = set().union(*(each for each in held if anchor in each))
-    second = [table for table, each in zip(tables, held, strict=True) if not each & leading]
+    anchor = next((name for name in names if any(name in file.parts for file in files)), None)
+    if anchor is None:
+        raise ReviveError(
+            f"{files[0].name}: it has none of the task's columns among its tags, such as {names[0]!r}. "
+            f"It has {', '.join(map(repr, files[0].raw.unused[:5]))}. Check the names."
+        )
+    leading = {name for file in files if anchor in file.parts for name in file.parts}
+    second = [file for file in files if not leading & file.parts.keys()]
     if second and not task.data.dialect.time:
         raise ReviveError(
             f"{second[0].name}: it lacks {anchor!r}, and can be joined to the other tables only by time. "
             "Name the time column as `time` in the task file's `data` section."
         )
-    return [table for table in tables if table not in second], second
+    return [file for file in files if file not in second], second
 
 
-class _Rows:
-    """The rows that the main tables make, and how each column is put onto them."""
-
-    def __init__(self, task: Task, tables: list[TimedTable], second: list[TimedTable]) -> None:
-        self.task, self.second, self.timed = task, second, bool(task.data.dialect.time)
-        self.period = task.period if self.timed and task.period else 1.0
-        for table in tables if self.timed else ():
-            table.check_period(self.period, task.data.jitter)
-        self.tables = sorted(tables, key=lambda table: table.seconds[0]) if tables[0].dated else tables
-        self.offsets = np.cumsum([0, *(len(table.order) for table in self.tables)])
-        seconds = np.concatenate([table.seconds for table in self.tables])
-        self.origin = seconds[0]
-        self.timeline = lay_out((seconds - self.origin) / self.period, self._segments(), task.data)
-        self._report()
-        if not len(self.timeline.kept):
+def _variable(task: Task, name: str, rows: LoggedRows | ResampledRows, first: SplitTable) -> np.ndarray:
+    columns = task.columns[name]
+    array = np.empty((len(rows.stamps), len(columns)), order="F")
+    for position, column in enumerate(columns):
+        if not column.clock:
+            array[:, position] = rows.column(column)
+        elif first.dated:
+            array[:, position] = clock_column(column.clock, rows.stamps, task.data.zone, task.data.holidays)
+        else:
             raise ReviveError(
-                f"{tables[0].name}: no {task.data.shortest} rows follow each other within one episode. "
-                "Check `time`, `period` and `episode` in the task file's `data` section."
-            )
-        self.stamps = self.origin + self.timeline.ticks * self.period
-        self.stamps[self.timeline.rows] = seconds[self.timeline.kept]
-        self.digests = [hashlib.sha256(np.ascontiguousarray(table.seconds).data) for table in self.tables]
-        self.joins: dict[tuple[int, ...], np.ndarray] = {}
-
-    def variable(self, name: str) -> np.ndarray:
-        columns = self.task.columns[name]
-        array = np.full((len(self.stamps), len(columns)), np.nan, order="F")
-        for position, column in enumerate(columns):
-            if column.clock:
-                array[:, position] = self._clock_column(column.name, column.clock)
-            elif column.name in self.tables[0].raw.columns:
-                array[self.timeline.rows, position] = self._main_column(column)[self.timeline.kept]
-            else:
-                array[:, position] = self._second_column(column)
-        return np.ascontiguousarray(narrowed(array))
-
-    def logs(self, values: dict[str, np.ndarray]) -> Logs:
-        timeline, count = self.timeline, len(self.stamps)
-        lines = np.zeros(count, np.int32)
-        lines[timeline.rows] = np.concatenate([each.raw.lines[each.order] for each in self.tables])[timeline.kept]
-        begins = np.append(timeline.rows, count)[np.searchsorted(timeline.kept, self.offsets)].tolist()
-        sources = tuple(
-            Source(table.name, begin, end, digest.hexdigest())
-            for table, begin, end, digest in zip(self.tables, begins, begins[1:], self.digests, strict=False)
-            if end > begin
-        )
-        stamps, terminal = self.stamps if self.timed else None, np.zeros(len(timeline.ends), bool)
-        return Logs(values, timeline.ends, terminal, sources, self.task.period, stamps, self.tables[0].dated, lines)
-
-    def _segments(self) -> np.ndarray:
-        """Each line's segment. A new one begins with each episode, and each file that cannot continue the last."""
-        begins = [np.diff(table.episodes, prepend=-1) != 0 for table in self.tables]
-        overlapping = self._overlapping()
-        for at, (before, table) in enumerate(zip(self.tables, self.tables[1:], strict=False), start=1):
-            same_episode = before.labels[before.episodes[-1]] == table.labels[table.episodes[0]]
-            goes_on = table.dated or table.seconds[0] > before.seconds[-1]
-            begins[at][0] = not (self.timed and same_episode and goes_on) or bool({at - 1, at} & overlapping)
-        return np.concatenate(begins).cumsum(dtype=np.int32)
-
-    def _overlapping(self) -> set[int]:
-        """The tables whose times overlap. They may be of different plants, so none is joined to another."""
-        found: set[int] = set()
-        latest, until = 0, -np.inf
-        for at, table in enumerate(self.tables if self.tables[0].dated else ()):
-            if table.seconds[0] < until - self.period / 2:
-                found |= {latest, at}
-                if self.task.data.episode is None:
-                    text = f"its times overlap those of {self.tables[latest].name}, so neither joins other files."
-                    table.raw.report("overlap", "warning", text)
-            if table.seconds.max() > until:
-                latest, until = at, table.seconds.max()
-        return found
-
-    def _report(self) -> None:
-        for kind, entries in self.timeline.events.items():
-            pieces = np.split(entries, np.searchsorted(entries, self.offsets[1:-1]))
-            for table, offset, piece in zip(self.tables, self.offsets, pieces, strict=False):
-                _report(table, kind, piece - offset)
-
-    def _main_column(self, column: Column) -> np.ndarray:
-        pieces = [table.take(column, self.task.data) for table in self.tables]
-        for digest, piece in zip(self.digests, pieces, strict=True):
-            digest.update(np.where(np.isnan(piece), np.nan, piece).data)  # all NaNs hash alike
-        return np.concatenate(pieces)
-
-    def _clock_column(self, name: str, kind: ClockKind) -> np.ndarray:
-        if not self.tables[0].dated:
-            raise ReviveError(
-                f"{self.tables[0].name}: its time column holds elapsed time, but {name!r} needs the date and the time "
+                f"{first.name}: its time column holds elapsed time, but {column.name!r} needs the date and the time "
                 "of day. Export dates, or remove that column from the task."
             )
-        return clock_column(kind, self.stamps, self.task.data.zone, self.task.data.holidays)
-
-    def _second_column(self, column: Column) -> np.ndarray:
-        holders = tuple(at for at, each in enumerate(self.second) if column.name in each.raw.columns)
-        if holders not in self.joins:
-            self.joins[holders] = self._as_of([self.second[at] for at in holders])
-        values = [self.second[at].take(column, self.task.data) for at in holders]
-        return np.concatenate([*values, [np.nan]])[self.joins[holders]]
-
-    def _as_of(self, tables: list[TimedTable]) -> np.ndarray:
-        """An as-of join: for each row, the second tables' latest line at or before it, or -1 if that is stale."""
-        seconds = np.concatenate([table.seconds for table in tables])
-        order = np.argsort(seconds, kind="stable")
-        duplicate = np.zeros(len(seconds), bool)
-        duplicate[order] = repeated(seconds[order], 0.0)
-        borders = np.cumsum([len(table.order) for table in tables])[:-1]
-        for table, piece in zip(tables, np.split(duplicate, borders), strict=True):
-            _report(table, "duplicate_stamp", np.flatnonzero(piece))
-        step = usual_step(seconds[order]) or self.period
-        slack = self.task.data.jitter * min(step, self.period)
-        latest = np.searchsorted(seconds[order], self.stamps + slack, "right") - 1
-        found = order[latest]
-        # A reading holds until the next one, or for just one step if a gap follows it.
-        no_gap = np.diff(seconds[order], append=np.inf) < 1.5 * step
-        fresh = no_gap[latest] | (self.stamps - seconds[found] < max(step, self.period) - slack)
-        return np.where((latest >= 0) & ~duplicate[found] & fresh, found, -1)
+    return np.ascontiguousarray(narrowed(array))
 
 
-def _report(table: TimedTable, kind: str, entries: np.ndarray) -> None:
-    level, noun, text = _EVENTS[kind]
-    if len(entries):
-        lines = np.sort(table.raw.lines[table.order[entries]])
-        table.raw.report(kind, level, f"{counted(len(entries), noun)} {text}", lines)
+def mixed_clocks(files: Sequence[SplitTable]) -> str | None:
+    """Says so if some dates have an offset and others do not. Only the plant's zone can then relate them."""
+    names = {kind: file.name for file in reversed(files) for table in file.tables for kind in table.clocks}
+    if len(names) < 2:
+        return None
+    if names[True] == names[False]:
+        return f"{names[True]}: some stamps have a UTC offset, and others have none."
+    return f"{names[False]}: its stamps have no UTC offset, while those of {names[True]} have one or are Unix time."
+
+
+def _mixed_clocks(task: Task, files: Sequence[SplitTable]) -> Iterator[Finding]:
+    if task.data.zone is None and (problem := mixed_clocks(files)):
+        text = (
+            f"{problem} Those without are taken as UTC, and so are hours off if they are local time. Give the plant's "
+            "time zone as `zone` in the task file's `data` section, such as `zone: Europe/Berlin` or `zone: UTC`."
+        )
+        yield Finding("zone", "warning", text)

@@ -22,12 +22,15 @@ BLANKS = frozenset(
 
 MAY_BE_THOUSANDS = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 
+_FIRST = 100
 _SPACES = "[ \u00a0\u202f\u2009]"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 def numbers_or_text(text: pa.Array, dialect: Dialect) -> pa.Array:
     """Numbers if every cell is one, since they take less memory. Otherwise the text itself."""
+    if parse_numbers(start := text[:_FIRST], dialect).null_count > start.null_count + _FIRST // 2:
+        return text  # a cast that fails still goes through every cell
     if dialect.thousands is None:
         with contextlib.suppress(pa.ArrowInvalid):
             return _with_decimal_point(pc.ascii_trim_whitespace(text), dialect).cast(pa.float64())
@@ -55,6 +58,15 @@ def as_text(chunks: Chunks) -> pa.ChunkedArray:
     return pa.chunked_array([pc.utf8_trim_whitespace(chunk.cast(pa.string())) for chunk in chunks], pa.string())
 
 
+def coded(chunks: Chunks, fill: bool = False) -> tuple[np.ndarray, list[str]]:
+    """Each cell as an index in the list of distinct texts. With `fill`, a blank repeats the cell above it."""
+    text = as_text(chunks)
+    if fill:  # as in merged cells
+        text = pc.fill_null_forward(pc.if_else(pc.equal(text, ""), None, text))
+    encoded = text.fill_null("").dictionary_encode().combine_chunks()
+    return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
+
+
 class Cells:
     """One column, as numbers and as the words that stand where there is no number."""
 
@@ -68,6 +80,11 @@ class Cells:
         if any(words.null_count < len(words) for _, words in pieces):
             coded = pa.chunked_array([words for _, words in pieces]).dictionary_encode().combine_chunks()
             self.words, self.codes = coded.dictionary.to_pylist(), coded.indices.fill_null(-1).to_numpy()
+
+    def erase(self, rows: np.ndarray) -> None:
+        self.numbers[rows] = np.nan
+        if self.words:
+            self.codes = np.where(rows, -1, self.codes)
 
     def resolve(self, markers: Collection[Marker] = (), labels: Sequence[str] = ()) -> tuple[np.ndarray, np.ndarray]:
         """The values, with NaN for blanks and `markers` and an index for each label, and a mask of unknown cells."""

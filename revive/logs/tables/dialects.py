@@ -18,8 +18,14 @@ from revive.task import Dialect, date_formats, folded
 MAX_COLUMNS = 20_000
 SAMPLE_LINES = 200
 
-_NUMBER_OR_DATE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?|\d+[-/.:][\w-]+[\d\-/.:,+TZ APM]*")
+_NUMBER_OR_DATE = re.compile(r"[-+\u2212]?[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?|\d+[-/.:][\w-]+[\d\-/.:,+TZ APM]*[A-Z]{0,5}")
 _WITH_MARK = {".": r"\d*\.\d+", ",": r"(\d*,\d+|\d+,)"}
+
+DATE = re.compile(
+    r"(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d\d?[- /][^\W\d]{3,9}[- /]\d{2,4}|[^\W\d]{3,9} \d\d?,? \d{4})(?![.\d]).*"
+)
+CLOCK = re.compile(r"(\d+ days?,? )?\d+:\d\d?(:[\d.,]+)?( ?[AaPp][Mm])?")
+_FOR_EACH_TAG = {"time", "timestamp", "date", "datetime", "quality", "status", "flag"}
 
 _TIMESTAMP = re.compile(
     r"(?P<date>.+?)(?:(?P<joint>,? +|[T_])"
@@ -88,11 +94,32 @@ def _header(reader: Reader, dialect: Dialect, keys: set[str]) -> Header | None:
     names = [name.replace("\ufeff", "").strip() for name in rows[line]]
     sample = [[cell.strip() for cell in rows[each]] for each in rows if each > line and any(map(str.strip, rows[each]))]
     above = max((each for each in rows if each < line), default=0)
+    names = _told_apart(names, sample, keys | set(map(folded, dialect.time)))
     return Header(replace(dialect, skip_rows=above), names, line, sample)
 
 
+def _told_apart(names: list[str], sample: list[list[str]], keys: set[str]) -> list[str]:
+    """Columns of time or quality often have no name, or all the same one. They are named as pandas names them."""
+    seen: Counter[str] = Counter()
+    distinct = []
+    for at, name in enumerate(names):
+        other = f"{name}.{seen[name]}" if name else f"Unnamed: {at}"
+        if seen[name] or not name:
+            cells = [row[at] for row in sample if at < len(row) and row[at]]
+            holds_time = mostly(DATE, cells) or mostly(CLOCK, cells)
+            distinct.append(other if holds_time or folded(name) in _FOR_EACH_TAG or folded(other) in keys else name)
+        else:
+            distinct.append(name)
+        seen[name] += 1
+    return distinct
+
+
+def mostly(pattern: re.Pattern[str], cells: Sequence[str]) -> bool:
+    return 2 * sum(bool(pattern.fullmatch(cell[:60])) for cell in cells) > len(cells)
+
+
 def _matches(cells: list[str], keys: set[str]) -> int:
-    return len(keys.intersection(map(folded, cells[:MAX_COLUMNS])))
+    return len(keys.intersection(map(folded, cells[:MAX_COLUMNS]))) if keys else 0
 
 
 def _line_above_values(rows: dict[int, list[str]]) -> int | None:
@@ -104,8 +131,15 @@ def _line_above_values(rows: dict[int, list[str]]) -> int | None:
         return None
     usual_filled = Counter(filter(None, filled[lower_half])).most_common(1)[0][0]
     usual_values = sorted(values[lower_half])[len(rows) // 4]
+    widths = [len(cells) for cells in rows.values()]
     for row in range(1, len(rows)):
-        if 2 * values[row] > usual_values and 2 * min(filled[row], max(filled[:row])) > usual_filled:
+        # Where time columns have no name, just half of the header is filled.
+        half = 2 * filled[row - 1] == usual_filled and widths[row - 1] == widths[row]
+        if (
+            2 * values[row] > usual_values
+            and 2 * filled[row] > usual_filled
+            and (half or 2 * max(filled[:row]) > usual_filled)
+        ):
             fullest = [above for above in range(row) if filled[above] == max(filled[:row])]
             first = next(above for above in reversed(fullest) if above - 1 not in fullest)
             return list(rows)[first] if 2 * values[first] < filled[first] else None

@@ -19,6 +19,7 @@ import pyarrow.parquet
 from revive.errors import ReviveError
 from revive.logs.findings import Finding, Level, name_rows
 from revive.logs.tables.cells import Chunks
+from revive.logs.tables.repeated_headers import refuse_other_header
 from revive.task import Dialect, folded
 
 MAX_CELLS = 2**30
@@ -107,6 +108,8 @@ class Reader:
             table = self._read(header, positions, as_text)
         if not len(table.lines):
             raise ReviveError(f"{self.name}: it has no whole row below its header. Fill it, or leave it out.")
+        read = {at: table.columns[name] for name, at in positions.items()}
+        refuse_other_header(self.name, header.names, read, table.lines)
         used = set(positions.values())
         table.unused = [name for at, name in enumerate(header.names) if name and at not in used]
         return table

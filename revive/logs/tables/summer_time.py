@@ -17,28 +17,37 @@ _OTHER_CLOCK = (
 
 
 def to_instants(
-    table: RawTable, order: np.ndarray, stamps: np.ndarray, local: np.ndarray, episodes: np.ndarray, zone: tzinfo
+    table: RawTable,
+    order: np.ndarray,
+    stamps: np.ndarray,
+    local: np.ndarray,
+    episodes: np.ndarray,
+    zone: tzinfo,
+    uneven: bool = False,
 ) -> np.ndarray:
     """Seconds since 1970 for the table's rows in `order`, or NaN where that cannot be told.
 
     The other arrays are in that order too. `local` marks the stamps that have no offset of their own.
+    A reading of an `uneven` table may stand for hours, so in doubt it gets the later time, and is not lost.
     """
     old, new = (np.where(local, reading, stamps) for reading in both_readings(stamps, zone))
     instants, doubtful = old.copy(), np.flatnonzero(old != new)
     if not len(doubtful):
         return instants
     step = usual_step(stamps) or 1.0
+    regular = not uneven or (len(stamps) > 3 and np.mean(np.abs(np.diff(stamps) / step - 1) < 0.4) > 0.8)
     for run in np.split(doubtful, np.flatnonzero((np.diff(doubtful) > 1) | (np.diff(episodes[doubtful]) != 0)) + 1):
         before, after = (
             old[at] if 0 <= at < len(old) and episodes[at] == episodes[run[0]] else np.nan
             for at in (run[0] - 1, run[-1] + 1)
         )
         change = _rows_before_change(np.r_[before, old[run], after], np.r_[before, new[run], after], step)
-        if change is not None:
+        # Steps of any length prove nothing, unless the stamps turn back.
+        if change is not None and (regular or old[run[0]] > new[run[0]] or (np.diff(stamps[run]) <= 0).any()):
             instants[run[change:]] = new[run[change:]]
             continue
         instants[run] = np.nan
-        lines, time = np.sort(table.lines[order[run]]), stamp_text(stamps[run[0]], dated=True)
+        lines, time = np.sort(table.lines[order[run]]), stamp_text(stamps[run[0]], dated=True, labelled=False)
         place = f"{table.name}, {name_rows(lines, 'line')}"
         if old[run[0]] > new[run[0]]:
             raise ReviveError(
@@ -46,6 +55,10 @@ def to_instants(
                 "If the export only fills that hour, remove those lines."
             )
         twice = f"{time} comes twice in {zone}, as the clocks go back, and the rows do not show which is meant."
+        if uneven:
+            instants[run] = new[run]
+            table.report("repeated_hour", "warning", f"{twice} The later time is taken.", lines)
+            continue
         if np.isnan(instants).all():
             raise ReviveError(f"{place}: {twice} Join the table to the one before it, or add offsets to its stamps.")
         unused = f"None of the values in {counted(len(lines), 'line')} is used."

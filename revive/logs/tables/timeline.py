@@ -68,3 +68,19 @@ def usual_step(seconds: np.ndarray) -> float | None:
         return None
     median = np.quantile(steps, 0.5, method="lower")
     return float(steps[np.abs(steps / median - 1) < 0.6].mean())
+
+
+def why_repeated(seconds: np.ndarray, dated: bool) -> str:
+    """For a message on stamps of which many repeat."""
+    distinct, steps = np.unique(seconds), np.diff(seconds)
+    one_row = "Export one row for each stamp, or name the column that tells machines or batches apart as `episode`"
+    if (steps < 0).sum() > len(steps) / 10 or len(distinct) > 0.9 * len(seconds):
+        return f"many stamps repeat or go back. Sort the rows by time. {one_row}"
+    unit = np.median(np.diff(distinct)) if len(distinct) > 1 else 60
+    lost = {1: "fractions of a second", 60: "seconds", 3600: "minutes", 86_400: "the time of day"}.get(unit)
+    if not (dated and lost) or (distinct % min(unit, 60)).any():
+        return f"many stamps repeat. {one_row}"
+    return (
+        f"about {len(seconds) / len(distinct):.0f} rows share each stamp, so it seems that the stamps lack {lost}. "
+        f"A spreadsheet drops what it does not show when it saves a CSV file. Export again with {lost}"
+    )

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from revive.errors import ReviveError
 from revive.logs.tables.cells import Cells, Chunks, as_text
 from revive.logs.tables.dialects import guess_time_format
+from revive.logs.tables.zone_names import named_offsets, names_zones, without_names
 from revive.task import DATE_ORDERS, EPOCHS, Dialect
 
 _MAX_FORMATS = 6
@@ -31,12 +33,16 @@ class Timestamps:
     absolute: np.ndarray | bool = False
     """Which stamps have a UTC offset, or are Unix time. The others are what a clock at the plant showed."""
 
+    def at(self, rows: np.ndarray) -> "Timestamps":
+        absolute = np.broadcast_to(self.absolute, self.seconds.shape)[rows]
+        return replace(self, seconds=self.seconds[rows], absolute=absolute)
+
 
 class AmbiguousDates(ReviveError):
     """The dates can be read in more than one order of day, month and year."""
 
 
-def read_timestamps(columns: list[Chunks], dialect: Dialect, where: str) -> Timestamps:
+def read_timestamps(columns: list[Chunks], dialect: Dialect, where: str, zone: tzinfo | None = None) -> Timestamps:
     kind = columns[0][0].type
     if len(columns) == 1 and (pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_duration(kind)):
         absolute = pa.types.is_timestamp(kind) and kind.tz is not None
@@ -48,22 +54,50 @@ def read_timestamps(columns: list[Chunks], dialect: Dialect, where: str) -> Time
         return Timestamps(((numbers - _SPREADSHEET_DAYS_TO_1970) * 86_400).round(3), dated=True)
     if len(columns) == 1 and not dialect.time_format and _starts_with_numbers(columns[0], dialect):
         return Timestamps(Cells(columns[0], dialect).numbers * dialect.time_unit, dated=False)
-    text = as_text(columns[0])
+    text = as_text([_whole(chunk) for chunk in columns[0]])
     if len(columns) == 2:
         day = pc.replace_substring_regex(text, r"[T ]00:00:00(\.0+)?$", "")  # a spreadsheet's date has a time too
         text = pc.binary_join_element_wise(day, as_text(columns[1]), " ")
+    pattern = dialect.time_format
+    if (not pattern or (zone and pattern.endswith(" %Z"))) and names_zones(text):
+        text, codes, names = without_names(text)
+        local = _parse_text(text, replace(dialect, time_format=pattern and pattern.removesuffix(" %Z")), where)
+        offsets = named_offsets(local.seconds, codes, names, zone, where)
+        absolute = local.absolute | ~np.isnan(offsets)
+        return replace(local, seconds=local.seconds - np.nan_to_num(offsets), absolute=absolute)
+    return _parse_text(text, dialect, where)
+
+
+def _whole(chunk: pa.Array) -> pa.Array:
+    """Stamps such as 20240313000500 may have been read as floats, whose text has an exponent."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        return chunk.cast(pa.int64()) if pa.types.is_floating(chunk.type) else chunk
+    return chunk
+
+
+def _parse_text(text: pa.ChunkedArray, dialect: Dialect, where: str) -> Timestamps:
     if dialect.time_format:
         try:
             seconds = _parse_with_format(text, dialect.time_format)
             return Timestamps(seconds, dated=True, absolute=_has_offset(dialect.time_format))
         except (ValueError, re.error) as error:
             raise ReviveError(f"{where}: `time_format` is not a valid pattern ({error}). Correct it.") from None
-    with contextlib.suppress(pa.ArrowInvalid):
-        return Timestamps(_seconds(text.cast(pa.timestamp("us"))), dated=True)
+    for kind in (pa.timestamp("us"), pa.timestamp("us", "UTC")):
+        with contextlib.suppress(pa.ArrowInvalid):
+            text[:100].cast(kind)  # a cast that fails still goes through every cell
+            return Timestamps(_seconds(text.cast(kind)), dated=True, absolute=kind.tz is not None)
     if pc.any(pc.match_substring_regex(text[:100], _ELAPSED)).as_py():
         text = pc.replace_substring(pc.if_else(pc.match_substring_regex(text, _ELAPSED), text, None), ",", ".")
         return Timestamps(pd.to_timedelta(text.to_pandas(), errors="coerce").dt.total_seconds().to_numpy(), dated=False)
-    return _parse_dates(text, dialect, where)
+    # In a long table many rows share a stamp, and pandas is slow.
+    codes, distinct = _distinct(text)
+    return _parse_dates(distinct, dialect, where).at(codes)
+
+
+def _distinct(text: pa.ChunkedArray) -> tuple[np.ndarray, pa.ChunkedArray]:
+    """Each cell as an index in the texts of the column's runs."""
+    begins = np.append(True, pc.not_equal(text[1:], text[:-1]).fill_null(True).to_numpy())
+    return begins.cumsum() - 1, text if begins.all() else text.filter(begins)
 
 
 def _starts_with_numbers(chunks: Chunks, dialect: Dialect) -> bool:

@@ -7,10 +7,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel
 
-from revive.errors import ReviveError, suggest
+from revive.errors import suggest
+from revive.task.column_keys import with_column_keys
 from revive.task.columns import Column
 from revive.task.graph import STEP, TRAJECTORY, Memory, Node, Stack, Task
-from revive.task.layout import Marker, parse_layout
+from revive.task.layout import parse_layout
 from revive.task.parsing.column_entries import COLUMN_EXAMPLE, complete_columns, parse_columns
 from revive.task.parsing.effect_entries import parse_effects
 from revive.task.parsing.node_entries import (
@@ -87,7 +88,7 @@ def parse_task(document: Any, path: str | Path) -> Task:
         data=parse_layout(metadata.data, place / "data"),
     )
     task = with_roles(task, parse_roles(settings, task, place / "nodes"))
-    task = _with_markers_placed(task, place / "data" / "missing")
+    task = with_column_keys(task, place / "data")
     task = replace(task, tunable=_tunable(metadata.tunable, task, place / "tunable"))
     _check_clocks(task, declared, place / "columns")
     task = with_physics(task, metadata.physics, settings, place)
@@ -117,20 +118,6 @@ def _with_counters(task: Task, settings: dict[str, NodeEntry], place: Place) -> 
             columns[counter] = (Column(counter, "continuous"),)
     counters = tuple(sorted(columns.keys() - task.columns.keys()))
     return replace(task, nodes=nodes, columns=dict(sorted(columns.items())), counters=counters)
-
-
-def _with_markers_placed(task: Task, place: Place) -> Task:
-    """Files the missing-value markers under each column's full name, since the file may use its short name."""
-    missing: dict[str, tuple[Marker, ...]] = {}
-    for name, markers in task.data.missing.items():
-        if name != "*":
-            try:
-                variable, position = task.find(name)
-            except ReviveError as error:
-                raise place.error(str(error)) from None
-            name = task.columns[variable][position].name
-        missing[name] = missing.get(name, ()) + markers
-    return replace(task, data=replace(task.data, missing=missing))
 
 
 def _tunable(listed: list[str], task: Task, place: Place) -> tuple[str, ...]:

@@ -1,0 +1,155 @@
+"""Long tables, and tables with a time column for each tag, taken apart into tables with one time column each."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from revive.errors import ReviveError
+from revive.logs.calendar import both_readings
+from revive.logs.tables.cells import Chunks, as_text, coded, numbers_or_text
+from revive.logs.tables.dialects import MAX_COLUMNS
+from revive.logs.tables.readers import RawTable
+from revive.logs.tables.timed_table import TimedTable, by_label, episodes_of, stamps_of
+from revive.logs.tables.timestamps import Timestamps
+from revive.task import Dialect, Layout
+
+Choice = Callable[[list[str]], Mapping[str, int]]
+"""From a long table's tags to the wanted ones: the name under which each is wanted, and its place in the list."""
+
+
+@dataclass(eq=False)
+class SplitTable:
+    """One file, whatever its shape."""
+
+    raw: RawTable
+    """With a column for each signal that it holds, and the file's findings."""
+    parts: dict[str, TimedTable]
+    """The part that holds each signal."""
+    stamps: dict[str | None, np.ndarray]
+    """The distinct times at which anything was logged, by episode. The key is None without an episode column."""
+    dated: bool
+
+    @property
+    def name(self) -> str:
+        return self.raw.name
+
+    @property
+    def tables(self) -> list[TimedTable]:
+        return list(dict.fromkeys(self.parts.values()))
+
+    @property
+    def start(self) -> float:
+        return min(float(seconds[0]) for seconds in self.stamps.values())
+
+
+def split_wide(table: RawTable, names: Collection[str], layout: Layout, uneven: bool) -> SplitTable:
+    """`names` are the table's signals. Those with a time column of their own go into parts of their own."""
+    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name in names:
+        groups[layout.times.get(name, table.dialect.time)].append(name)
+    by_tag, parts = bool(groups.keys() - {table.dialect.time}), dict[str, TimedTable]()
+    for time, members in groups.items():
+        own = _stamped_by(table, time, members, layout) if by_tag else table
+        timed = TimedTable.of(own, layout.episode, layout.zone, uneven=uneven or by_tag)
+        parts |= dict.fromkeys(members, replace(timed, blank_fails=by_tag))
+    tables = list(dict.fromkeys(parts.values()))
+    if len({each.dated for each in tables}) > 1:
+        raise ReviveError(f"{table.name}: some time columns hold dates, and others do not. Give all the same kind.")
+    stamps = _distinct([(each.seconds, each.episodes, each.labels) for each in tables], layout.episode in table.columns)
+    return SplitTable(table, {name: parts[name] for name in names}, stamps, tables[0].dated)
+
+
+def _stamped_by(table: RawTable, time: tuple[str, ...], members: list[str], layout: Layout) -> RawTable:
+    """The lines that one time column fills. Tags differ in their number of readings, so the others are blank."""
+    for name in time:
+        if name not in table.columns:
+            raise ReviveError(
+                f"{table.name}: there is no column {name!r}, which holds the times of {members[0]!r}. "
+                "Add it, or correct `times` in the task file's `data` section."
+            )
+    extras = [*map(layout.quality_of, members), layout.episode]
+    names = dict.fromkeys([*time, *members, *(name for name in extras if name in table.columns)])
+    arrays = {name: _one_type(table.columns[name], table.dialect) for name in names if name}
+    rows = np.flatnonzero(np.any([_filled(arrays[name]) for name in (*time, *members)], axis=0))
+    if not len(rows):
+        raise ReviveError(f"{table.name}: {members[0]!r} has no reading. Leave it out, as with `revive init --ignore`.")
+    columns = {name: _piece(array.take(rows)) for name, array in arrays.items()}
+    return replace(table, dialect=replace(table.dialect, time=time), columns=columns, lines=table.lines[rows])
+
+
+def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
+    """A part for each wanted tag. The stamps of all tags are parsed together, and all show that the logger ran."""
+    dialect = table.dialect
+    assert dialect.tag is not None
+    assert dialect.value is not None
+    stamps, episodes = stamps_of(table, layout.zone), episodes_of(table, layout.episode)
+    codes, tags = coded(table.columns.pop(dialect.tag), fill=True)
+    for name in dialect.time:  # their text is most of the file
+        table.columns.pop(name, None)
+    pa.default_memory_pool().release_unused()
+    if len(tags) > MAX_COLUMNS:
+        raise ReviveError(f"{table.name}: it has more than the limit of {MAX_COLUMNS:,} tags. Export fewer.")
+    codes = np.where(np.isnan(stamps.seconds), len(tags), codes).astype(np.uint16)  # which sort in linear time
+    order, borders = np.argsort(codes, kind="stable"), np.append(0, np.bincount(codes, minlength=len(tags)).cumsum())
+    tags = [tag if end > begin else "" for tag, begin, end in zip(tags, borders, borders[1:], strict=False)]
+    chosen, parts = choose(tags), {}
+    flags = {name: name for name in map(layout.quality_of, chosen) if name and name in table.columns}
+    arrays = {name: _one_type(table.columns.pop(name), dialect) for name in (dialect.value, *flags)}
+    for name, code in chosen.items():
+        rows = order[borders[code] : borders[code + 1]]
+        columns = {flag: _piece(arrays[flag].take(rows)) for flag in flags if flag == layout.quality_of(name)}
+        (values,) = _piece(arrays[dialect.value].take(rows))
+        columns[name] = [numbers_or_text(values, dialect) if pa.types.is_string(values.type) else values]
+        own = replace(table, columns=columns, lines=table.lines[rows])
+        timed = TimedTable.ordered(own, stamps.at(rows), episodes[0][rows], episodes[1], layout.zone, uneven=True)
+        parts[name] = replace(timed, blank_fails=True)
+    table.columns = {name: [] for name in (*chosen, *flags, *table.columns.keys() & {layout.episode}) if name}
+    taken = set(chosen.values())
+    table.unused = [tag for code, tag in enumerate(tags) if tag and code not in taken]
+    times = [(each.seconds, each.episodes, each.labels) for each in parts.values()]
+    times.append((_beyond_doubt(stamps, layout), *episodes))
+    return SplitTable(table, parts, _distinct(times, layout.episode in table.columns), stamps.dated)
+
+
+def _beyond_doubt(stamps: Timestamps, layout: Layout) -> np.ndarray:
+    """As instants, with NaN where the clocks change."""
+    if layout.zone is None or not stamps.dated or np.all(stamps.absolute):
+        return stamps.seconds
+    local = np.flatnonzero(~np.isnan(stamps.seconds) & ~np.asarray(stamps.absolute))
+    old, new = both_readings(stamps.seconds[local], layout.zone)
+    instants = stamps.seconds.copy()
+    instants[local] = np.where(old == new, old, np.nan)
+    return instants
+
+
+def _distinct(sets: Sequence[tuple[np.ndarray, np.ndarray, list[str]]], labelled: bool) -> dict[str | None, np.ndarray]:
+    """Each set has times, their episodes and the episodes' labels."""
+    pieces: dict[str | None, list[np.ndarray]] = defaultdict(list)
+    for seconds, codes, labels in sets:
+        for label, rows in by_label(codes, labels).items():
+            pieces[label if labelled else None].append(seconds[rows])
+    distinct = {label: np.unique(np.concatenate(each)) for label, each in pieces.items()}
+    return {label: each[~np.isnan(each)] for label, each in distinct.items() if not np.isnan(each[0])}
+
+
+def _one_type(chunks: Chunks, dialect: Dialect) -> pa.Array:
+    """The column as one array. If some of its pieces are text, the numbers of the others become text again."""
+    if not any(pa.types.is_string(chunk.type) for chunk in chunks):
+        return pa.chunked_array(chunks).combine_chunks()
+    texts = (
+        chunk if pa.types.is_string(chunk.type) else pc.replace_substring(chunk.cast(pa.string()), ".", dialect.decimal)
+        for chunk in chunks
+    )
+    return pa.concat_arrays([text.cast(pa.large_string()) for text in texts])  # which may pass 2 GiB
+
+
+def _piece(array: pa.Array) -> Chunks:
+    return [array.cast(pa.string()) if pa.types.is_large_string(array.type) else array]
+
+
+def _filled(array: pa.Array) -> np.ndarray:
+    return pc.not_equal(as_text([array]), "").fill_null(False).to_numpy()
