@@ -7,17 +7,20 @@ the `data` section for that table; the graph and columns stay as they are. Both 
 """
 
 import argparse
+from dataclasses import replace
+from datetime import tzinfo
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import results
 import yaml
-from scoring import measures
+from baselines.logs import Log
 from scoring.exports import Exports, office
-from scoring.tasks import simulate_with
+from scoring.measures import STEPS, WINDOWS
 
 import revive
+from revive.logs.reading import read_logs
 from revive.pipelines.prepare import init
 from revive.task import read_task
 
@@ -53,6 +56,17 @@ def long_exports(tidy: Exports, folder: Path, deadband: float) -> Exports:
     return Exports(path, table, tidy.test)
 
 
+def replay_error(run: Path, tidy: Exports, zone: tzinfo | None) -> float:
+    """In standard deviations, over windows without a blank. The clock columns follow the run's own zone."""
+    task = read_task(tidy.task)
+    logs = read_logs(replace(task, data=replace(task.data, zone=zone)), tidy.test, {})
+    rows = Log.of(logs.values | {"index": logs.ends}).windows(STEPS, WINDOWS)
+    whole = np.all([np.isfinite(cells).all((1, 2)) for cells in rows.values()], axis=0)
+    given = {name: rows[name][whole] for name in ("action", "external")}
+    made = revive.load(run).rollout({"state": rows["state"][whole, 0]}, given)["next_state"]
+    return float(np.sqrt(np.mean(((made - rows["next_state"][whole]) / np.nanstd(logs.values["state"], 0)) ** 2)))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path)
@@ -66,7 +80,7 @@ def main() -> None:
     for seed in options.seeds:
         for form, exports in forms.items():
             results.train(exports.task, exports.train, run := options.out / f"{form}-{seed}", seed, [])
-            errors[form].append(measures.replay(simulate_with(revive.load(run).rollout), exports.log("test")))
+            errors[form].append(replay_error(run, tidy, read_task(exports.task).data.zone))
             print(f"{form}, seed {seed}: replay error {errors[form][-1]:.4f}", flush=True)
     print(f"The long table's mean error is {np.mean(errors[name]) / np.mean(errors['tidy']):.3f} times the tidy one's.")
 
