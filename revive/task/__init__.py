@@ -1,5 +1,6 @@
 """What the user declares: the graph, its columns, their Python files and the settings."""
 
+from revive.task.column_keys import resampling_rules
 from revive.task.columns import WEEKDAYS, ClockKind, Column
 from revive.task.dates import DATE_ORDERS, date_formats
 from revive.task.durations import duration_steps, format_duration, parse_duration

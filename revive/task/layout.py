@@ -131,13 +131,13 @@ class Layout:
     times: Annotated[dict[str, _TimeColumns], expecting("a mapping such as `{Valve: Valve time}`")] = field(
         default_factory=dict
     )
-    """The time columns of those columns that have their own."""
+    """Each column's time column, in tables that have one for each tag."""
     quality: Annotated[dict[str, Name], _ForAll] = field(default_factory=dict)
     """The column that holds each column's quality flags."""
     good: _MarkersByColumn = field(default_factory=dict)
     """The flags of a good reading, by quality column."""
     resample: Annotated[dict[str, _Resampling], BeforeValidator(_to_rules)] = field(default_factory=dict)
-    """How each column's readings become rows. In a parsed task that resamples, every column has a full entry."""
+    """How each column's readings become rows."""
 
     @property
     def resamples(self) -> bool:
@@ -184,7 +184,7 @@ def parse_layout(section: Any, place: Place) -> Layout:
     for name in layout.good:
         (place / "good").choice(name, {"*", *layout.quality.values()}, "a quality column")
     if "*" in layout.times:
-        raise (place / "times").error("name each column here. `time` is the time column of all others.")
+        raise (place / "times").error("name each column here, with its time column.")
     return layout
 
 

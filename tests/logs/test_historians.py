@@ -173,6 +173,14 @@ def test_the_period_can_be_set(load):
     assert "resample" not in load(plant(), period="5min")[0]
 
 
+def test_the_period_that_init_names_has_gaps_held(load):
+    lost = TIDY["lost lines"]
+    load(lost)
+    assert "add --period 5min" in load.guesses
+    expected = lost.reindex(range(lost.index[0], lost.index[-1] + 1)).ffill()
+    assert_same(load(lost, period="5min")[1], expected)
+
+
 def test_files_of_different_rates_join_at_the_slower(load):
     fast = pd.DataFrame(
         {"Time": pd.date_range(TIMES[300], periods=1000, freq="min"), "Temp": 40 + np.arange(1000) % 5, "Valve": 3}

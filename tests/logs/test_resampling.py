@@ -12,6 +12,7 @@ from revive.errors import ReviveError
 from revive.logs.audit.audit import audit
 from revive.logs.reading import read_logs
 from revive.logs.tables import resampled_rows
+from revive.task import with_externals
 
 nan = np.nan
 LONG = {"time": "t", "tag": "tag", "value": "value", "period": "10s"}
@@ -131,7 +132,7 @@ def test_every_shape_and_order_gives_the_same_rows(tmp_path, order, suffix):
         table[table.tag == tag].reset_index()[["t", "value"]].set_axis([f"{tag} t", tag], axis=1)
         for tag in ("x0", "u0")
     ]
-    by_tag = {"time": "x0 t", "times": {"u0": "u0 t"}, "period": "10s"}
+    by_tag = {"time": "x0 t", "times": {"x0": "x0 t", "u0": "u0 t"}, "period": "10s"}
     for form, base in ((table, LONG), (wide, WIDE), (wide, LONG), (pd.concat(own, axis=1), by_tag)):
         write = {".csv": form.to_csv, ".parquet": form.to_parquet, ".xlsx": form.to_excel}[suffix]
         write(path := tmp_path / f"logs{suffix}", index=False)
@@ -270,10 +271,13 @@ def test_a_wrong_key_gets_a_message(keys, message):
 def test_absent_tags_and_time_columns_get_a_message():
     with pytest.raises(ReviveError, match=r"no tag 'u0'\. If it is 'u00'"):
         read(long(x0=X, u00=U))
-    with pytest.raises(ReviveError, match="none of the task's columns among its tags"):
+    with pytest.raises(ReviveError, match="no reading of any of the task's columns"):
         read(long(a=X))
     with pytest.raises(ReviveError, match="no column 'when', which holds the times of 'u0'"):
-        read(pd.DataFrame({"t": [0, 10], "x0": 1, "u0": 2}), base=WIDE, times={"u0": "when"})
+        read(pd.DataFrame({"t": [0, 10], "x0": 1, "u0": 2}), base=WIDE, times={"x0": "t", "u0": "when"})
+    with pytest.raises(ReviveError, match="does not say which is that of 'u0'"):
+        read(pd.DataFrame({"t": [0, 10], "x0": 1, "when": [5, 25], "u0": 2}), base=WIDE, times={"x0": "t"})
+    assert kinds(read(long(x0=X, u0=U, U0=[(20, 8)]))) == ["similar_tag"]
 
 
 def test_a_switch_is_never_blended():
@@ -288,3 +292,24 @@ def test_too_many_rows_are_refused_before_they_are_made(monkeypatch):
     monkeypatch.setattr(resampled_rows, "MAX_RESAMPLED_CELLS", 9)
     with pytest.raises(ReviveError, match="limit of 9 cells"):
         read(long(x0=X, u0=U))
+
+
+def test_a_column_that_only_a_reward_reads_is_resampled_too():
+    columns = {"x": [NUMBER], "u": [NUMBER], "tariff": [NUMBER]}
+    task = make_task(columns=columns, data=LONG | {"resample": {"tariff0": {"max_age": "15s"}}})
+    table = long(x0=X, u0=U, tariff0=[(0, 3)], price=[(0, 4)])
+    values = read_logs(with_externals(task, ["tariff", "price"]), table, {}).values
+    assert_array_equal(np.hstack([values["tariff"], values["price"]]).T, [[3, 3, nan, nan, nan], [4] * 5])
+
+
+def test_a_tag_may_have_no_reading_in_one_file():
+    first = pd.DataFrame({"t": [0, 10], "x0": 1, "when": [0, nan], "u0": [7, nan]})
+    second = first.assign(t=[20, 30], when=nan, u0=nan)
+    assert us(read([first, second], base=WIDE, times={"x0": "t", "u0": "when"})).tolist() == [7] * 4
+
+
+@pytest.mark.parametrize(("lags", "first"), [([3] * 6, nan), ([0.1] * 6, 0), ([2, -2] * 3, 0)])
+def test_a_tidy_second_table_that_is_always_late_is_not_read_from_the_future(lags, first):
+    rows = np.arange(6)
+    tables = [pd.DataFrame({"t": 10 * rows, "x0": 1}), pd.DataFrame({"t": 10 * rows + lags, "u0": rows})]
+    assert_array_equal(us(read(tables, base={"time": "t", "period": "10s"})), [first, *(rows[1:] - np.isnan(first))])

@@ -14,7 +14,17 @@ _MUCH = 0.05  # of the rows
 _UNKNOWN = "*"
 _MISPLACED = ("zone", "hidden")
 _OF_EFFECTS = ("idle_action", "joint_actions", "action_copy", "determined_action", "delay")
-_LEARNED_AS_REAL = ("marker", "outlier", "wraps", "stuck", "overlap", "quoted_lines", "no_quality", _UNKNOWN)
+_LEARNED_AS_REAL = (
+    "marker",
+    "outlier",
+    "wraps",
+    "stuck",
+    "overlap",
+    "quoted_lines",
+    "no_quality",
+    "similar_tag",
+    _UNKNOWN,
+)
 _LEFT_OUT = ("no_state", "duplicate_stamp", "repeated_hour", "jump", "torn_line", "fragment", "long_gap", "gap")
 _MASKED = ("absurd", "spike", "unreadable", "quality", "stale", "missing")
 _BY_HARM = (

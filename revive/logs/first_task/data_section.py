@@ -14,6 +14,7 @@ from revive.logs.tables.assembly import mixed_clocks
 from revive.task import Dialect, Layout, Marker, format_duration
 
 _NAMED = 6
+_FEW_GAPS = 0.05  # of the steps
 _RULES = {
     "hold": "Held from one reading to the next",
     "average": "Averaged over the period before each row",
@@ -76,11 +77,13 @@ class DataSection:
                     f"{export.dialect.value!r} is its value."
                 )
             elif export.layout.times:
-                own = {name: time for name, time in export.layout.times.items() if name in self.signals}
-                self.keys.setdefault("times", {}).update({name: _one_or_two(time) for name, time in own.items()})
                 self.guesses.append(f"{export.name} has a time column for each tag, and each tag is read by its own.")
-        if self.keys.get("times") == {}:
-            del self.keys["times"]
+        if any(export.layout.times for export in self.exports):
+            self.keys["times"] = {
+                name: _one_or_two(export.layout.times.get(name, export.dialect.time))
+                for export in self.exports
+                for name in self._kept(export)
+            }
 
     def _time(self) -> None:
         main, given = self.main, self.period
@@ -95,7 +98,9 @@ class DataSection:
                 f"The stamps in {main.dialect.time[-1]!r} never advance. Name the right column with --time."
             )
         gaps = np.mean(np.concatenate([table.steps(main.period) for table in main.tables]) > 1.5)
-        self.resamples = any(map(self._needs_resampling, self.exports)) or bool(given and gaps > 0.02)
+        self.resamples = any(map(self._needs_resampling, self.exports))
+        if given and gaps > _FEW_GAPS and not self.resamples:
+            self.resamples = self.rules.on_change = True
         self.period = given or (self.resamples and self.rules.period()) or main.period
         self.keys["period"] = period = _duration(self.period)
         start = f"Time is {' and '.join(map(repr, main.dialect.time))}: {'dates' if main.dated else 'elapsed time'}"
@@ -103,7 +108,7 @@ class DataSection:
             self.guesses.append(f"{start}. Readings are brought to rows {period} apart. --period sets another.")
             return
         self.guesses.append(f"{start}, usually {period} apart.")
-        if gaps > 0.05:
+        if gaps > _FEW_GAPS:
             self.guesses.append(
                 f"{gaps:.0%} of the steps are gaps, which are masked. If a row is written only when a value moves, "
                 f"add --period {period} to have the values held."

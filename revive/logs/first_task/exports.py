@@ -34,6 +34,8 @@ class Export:
     layout: Layout
     files: list[SplitTable]
     offsets: Offsets
+    empty: list[str]
+    """The tags that have a time column, and no reading."""
 
     @property
     def dialect(self) -> Dialect:
@@ -124,7 +126,7 @@ class _Group:
     def __init__(
         self, headers: dict[Reader, Header], given: Layout, flags: Mapping[str, Any], selection: Selection, alone: bool
     ) -> None:
-        self.flags, self.selection = flags, selection
+        self.flags, self.selection, self.empty = flags, selection, list[str]()
         first, header = next(iter(headers.items()))
         dialect = header.dialect
         if flags.get("decimal") is None and flags.get("thousands") is None and dialect.sheet is None:
@@ -157,7 +159,7 @@ class _Group:
         offsets = {key: value for table in self.tables for key, value in offsets_in(table).items()}
         files = self._split_long() if self.layout.dialect.tag else self._split_wide()
         files = [file for file in files if file.parts]
-        return Export(self.layout, sorted(files, key=lambda file: file.start if file.dated else 0), offsets)
+        return Export(self.layout, sorted(files, key=lambda file: file.start if file.dated else 0), offsets, self.empty)
 
     @property
     def _others(self) -> list[str]:
@@ -177,7 +179,7 @@ class _Group:
             times = own_time_columns(first, self.layout.zone)
             time = next(iter(times.values()), None) or guess_time_columns(first)
             dialect = replace(dialect, time=time)
-            self.layout = replace(self.layout, times={name: own for name, own in times.items() if own != time})
+            self.layout = replace(self.layout, times=times)
         self._set(guess_order_or_unit(dialect, self.tables, self.layout, "time_unit" in self.flags))
 
     def _find_episodes(self) -> None:
@@ -229,13 +231,12 @@ class _Group:
             quality = shapes.guess_quality(self.tables, others, None, self.selection.has_role)
         signals = [name for name in others if name not in quality.values() and self.selection.keeps(name)]
         self.layout = self._with_quality({name: quality[name] for name in signals if name in quality})
-        if self.layout.times:
-            signals = [name for name in signals if all(shapes.has_cells(table, name) for table in self.tables)]
         if not signals:
             return []
         files = [split_wide(table, signals, self.layout, uneven=True) for table in self.tables]
         for file in files:
             _refuse_repeated_stamps(file, others)
+        self.empty = [name for name in signals if not any(name in file.parts for file in files)]
         return files
 
 
@@ -244,7 +245,9 @@ def _refuse_repeated_stamps(file: SplitTable, names: Collection[str]) -> None:
         distinct = sum(len(np.unique(table.seconds[rows])) for rows in by_label(table.episodes, table.labels).values())
         if distinct >= 0.6 * len(table.seconds) or (not table.dated and np.mean(table.steps(1) == 0) < 0.4):
             continue
-        if label := next((name for name in names if shapes.tells_apart(file.raw, name)), None):
+        if label := next(
+            (name for name in names if name in file.raw.columns and shapes.tells_apart(file.raw, name)), None
+        ):
             raise ReviveError(
                 f"{file.name}: most stamps occur several times. If {label!r} says which signal a row holds, give it "
                 "to --tag, and the column of readings to --value. If it says which machine or batch, give it to "

@@ -21,8 +21,8 @@ class Pace:
     slowest: float
     fastest: float
     """The usual step in the file where it is longest, and shortest."""
-    even: bool
-    """Whether most steps are of their file's usual length."""
+    evenness: float
+    """The share of the steps that are of their file's usual length."""
     filled: bool
     """Whether those steps also fill most of the time."""
     repeats: bool
@@ -65,7 +65,7 @@ def pace_of(seconds: np.ndarray, values: np.ndarray, files: np.ndarray, runs: np
         steps=steps[:: len(steps) // _SAMPLE + 1].copy(),
         slowest=float(rates.max()),
         fastest=float(rates.min()),
-        even=bool(usual.mean() >= _MOSTLY),
+        evenness=float(usual.mean()),
         filled=bool(filled),
         repeats=bool(np.mean(changes[usual] == 0) > 0.1),
         on_change=_logged_on_change(steps[:_SAMPLE], values[: _SAMPLE + 1], real[:_SAMPLE], relative[:_SAMPLE]),

@@ -74,6 +74,7 @@ def propose(exports: Sequence[Export], selection: Selection, given: Layout, zone
     for name in (name for export in exports for file in export.files for name in file.raw.unused):
         if selection.keeps(name):
             proposal.left_out[name] = "only some of the files have it"
+    proposal.left_out |= {name: "it is empty" for export in exports for name in export.empty}
     if not (states := proposal.of("state")):
         reasons = "".join(f" {name!r}: {why}." for name, why in list(proposal.left_out.items())[:10])
         raise ReviveError(f"{main.name}: no column is left to predict. Name one with --state.{reasons}")

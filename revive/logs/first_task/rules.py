@@ -20,6 +20,7 @@ _ROUND_TIMES = np.array(
 _SETPOINT = {"sp", "setpoint", "setpt", "set", "soll", "sollwert", "target"}
 _LAB = {"lab", "laboratory", "lims", "assay"}
 _SPARSE = 10  # periods between readings, from which a line between them says little
+_EVEN, _UNBROKEN = 0.8, 0.98
 _LAB_ROUND = 2 * 3600
 _OUTAGE = 4  # times as long as any shorter silence
 
@@ -51,9 +52,11 @@ class Rules:
     def is_scanned(self, signal: Signal) -> bool:
         """Whether it is written at every scan, so that a longer wait means a lost reading, and not an unchanged one."""
         pace = signal.pace
-        if pace is None or pace.on_change or not pace.even:
+        if pace is None or pace.on_change or pace.evenness < _EVEN:
             return False
-        return pace.repeats or (not self.on_change and (pace.filled or signal.role != "action"))
+        if self.on_change:
+            return pace.repeats and pace.evenness > _UNBROKEN
+        return pace.repeats or pace.filled or signal.role != "action"
 
     def period(self) -> float | None:
         """That of the states, for it is their changes that are learned. Of files at several rates, the slowest."""
@@ -85,7 +88,7 @@ class Rules:
             return "hold"
         step = pace.slowest if scanned else float(np.median(pace.steps))
         # Beside sensors that are logged on change, only a round of hours marks a column as sampled.
-        sampled = scanned or not self.on_change or (pace.even and step >= _LAB_ROUND)
+        sampled = scanned or not self.on_change or (pace.evenness >= _EVEN and step >= _LAB_ROUND)
         if step > period and (_words(signal) & _LAB or (step >= _SPARSE * period and sampled)):
             return "blank"
         if (pace.fastest if scanned else step) <= 0.55 * period:

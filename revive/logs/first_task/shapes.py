@@ -158,10 +158,6 @@ def guess_good(tables: Sequence[RawTable], name: str) -> list[Marker]:
     return [usual]
 
 
-def has_cells(table: RawTable, name: str) -> bool:
-    return any(chunk.null_count < len(chunk) for chunk in table.columns[name])
-
-
 def episode_column(names: Collection[str]) -> str | None:
     return next((name for name in names if _EPISODE.fullmatch(shorten(name))), None)
 

@@ -26,12 +26,13 @@ def read_tables(task: Task, sources: Sequence[tuple[str, Any]], lenient: bool = 
         table.lenient = lenient
     main, second = _main_and_second(task, files)
     variables, unlogged = check_supplied(task, [each.raw for each in main], [each.raw for each in second])
+    files = [file for file in files if file.parts]
     if len({file.dated for file in files}) > 1:
         dated, elapsed = (next(each.name for each in files if each.dated == kind) for kind in (True, False))
         raise ReviveError(f"{dated} has dates, but {elapsed} has none. Give all tables the same kind of time.")
     rows: LoggedRows | ResampledRows
     if task.data.resamples:
-        rows = ResampledRows(task, [file for file in files if file.parts])
+        rows = ResampledRows(task, files)
     else:
         rows = LoggedRows(task, [each.tables[0] for each in main], [each.tables[0] for each in second])
     logs = rows.logs({name: _variable(task, name, rows, main[0]) for name in variables})
@@ -49,8 +50,8 @@ def _main_and_second(task: Task, files: list[SplitTable]) -> tuple[list[SplitTab
     anchor = next((name for name in names if any(name in file.parts for file in files)), None)
     if anchor is None:
         raise ReviveError(
-            f"{files[0].name}: it has none of the task's columns among its tags, such as {names[0]!r}. "
-            f"It has {', '.join(map(repr, files[0].raw.unused[:5]))}. Check the names."
+            f"{files[0].name}: it has no reading of any of the task's columns, such as {names[0]!r}. "
+            f"It has {', '.join(map(repr, files[0].raw.unused[:5])) or 'no others'}. Check the names."
         )
     leading = {name for file in files if anchor in file.parts for name in file.parts}
     second = [file for file in files if not leading & file.parts.keys()]

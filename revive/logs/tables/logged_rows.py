@@ -11,6 +11,7 @@ from revive.logs.tables.timed_table import TimedTable
 from revive.logs.tables.timeline import lay_out, repeated, usual_step
 from revive.task import Column, Task
 
+_ONE_SCAN = 0.02  # of a period: stamps this close were made together
 _EVENTS: dict[str, tuple[Level, str, str]] = {
     "duplicate_stamp": ("warning", "line", "with duplicate stamps. None of the values there is used."),
     "fragment": ("warning", "leftover line", "between breaks in time. None of the values there is used."),
@@ -119,6 +120,12 @@ class LoggedRows:
         step = usual_step(seconds[order]) or self.period
         slack = self.task.data.jitter * min(step, self.period)
         latest = np.searchsorted(seconds[order], self.stamps + slack, "right") - 1
+        lags = seconds[order[latest]] - self.stamps
+        near = lags[np.abs(lags) <= slack]
+        # The slack is for jitter, which goes both ways. A table that is always late would be read from the future.
+        if len(near) and np.quantile(near, 0.1) > _ONE_SCAN * self.period:
+            slack = 0.0
+            latest = np.searchsorted(seconds[order], self.stamps, "right") - 1
         found = order[latest]
         # A reading holds until the next one, or for just one step if a gap follows it.
         no_gap = np.diff(seconds[order], append=np.inf) < 1.5 * step

@@ -32,11 +32,12 @@ class ReadFile:
     digest: str
 
     @classmethod
-    def of(cls, table: SplitTable, columns: Sequence[Column], layout: Layout) -> "ReadFile":
+    def of(cls, table: SplitTable, columns: Sequence[Column], layout: Layout, blended: Collection[str]) -> "ReadFile":
+        """`blended` names the columns that will be averaged or interpolated."""
         readings: dict[Label, dict[str, Readings]] = defaultdict(dict)
         digest = hashlib.sha256()
         for column in (column for column in columns if column.name in table.parts):
-            for label, own in _readings(table, column, layout):
+            for label, own in _readings(table, column, layout, column.name in blended):
                 readings[label][column.name] = own
                 for array in (own.seconds, own.values):
                     digest.update(np.where(np.isnan(array), np.nan, array).data)  # all NaNs hash alike
@@ -55,7 +56,7 @@ class Recording:
         return np.unique(np.concatenate([file.table.stamps[self.label] for file in self.files]))
 
 
-def _readings(table: SplitTable, column: Column, layout: Layout) -> Iterator[tuple[Label, Readings]]:
+def _readings(table: SplitTable, column: Column, layout: Layout, is_blended: bool) -> Iterator[tuple[Label, Readings]]:
     part = table.parts[column.name]
     rows, values = part.readings(column, layout)
     lines, seconds = part.raw.lines[part.order[rows]], part.seconds[rows]
@@ -66,7 +67,7 @@ def _readings(table: SplitTable, column: Column, layout: Layout) -> Iterator[tup
         table.raw.findings.append(finding)
 
     # Blended with their neighbours, codes such as -9999 would pass for readings.
-    if layout.resample[column.name].rule in ("average", "interpolate") and (codes := absurd(values)).any():
+    if is_blended and (codes := absurd(values)).any():
         warn("absurd", lines[codes], f"{values[codes][0]:.7g} is far beyond all other readings, so it is not used.")
         values[codes] = np.nan
     overruled = [lines[:0]]

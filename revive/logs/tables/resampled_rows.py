@@ -14,7 +14,7 @@ from revive.logs.tables.recordings import ReadFile, Recording, recordings
 from revive.logs.tables.resampling import Readings, on_one_scan, resample, rounding
 from revive.logs.tables.shapes import SplitTable
 from revive.logs.tables.timeline import lay_out
-from revive.task import Column, Task, format_duration
+from revive.task import Column, Task, format_duration, resampling_rules
 
 MAX_RESAMPLED_CELLS = 2**28
 
@@ -42,6 +42,7 @@ class ResampledRows:
     def __init__(self, task: Task, tables: Sequence[SplitTable]) -> None:
         assert task.period is not None
         self.task, self.period, self.dated = task, task.period, tables[0].dated
+        self.rules = resampling_rules(task)
         held = {name for table in tables for name in table.parts}
         variables = sorted(task.own, key=lambda name: name not in task.states)
         self.columns = [column for name in variables for column in task.columns[name] if column.name in held]
@@ -50,7 +51,8 @@ class ResampledRows:
         self.states = [self.positions[name] for name in states] or list(range(len(self.columns)))
         self.cells, self.stale, self.findings = 0, dict[str, list[np.ndarray]](), list[Finding]()
         tables = sorted(tables, key=lambda table: table.start) if self.dated else tables
-        files = [ReadFile.of(table, self.columns, task.data) for table in tables]
+        blended = {name for name, how in self.rules.items() if how.rule in ("average", "interpolate")}
+        files = [ReadFile.of(table, self.columns, task.data, blended) for table in tables]
         found = enumerate(recordings(files, [self.columns[at].name for at in self.states], task.data))
         pieces = [piece for number, recording in found for piece in self._pieces(recording, number)]
         places = {file: at for at, file in enumerate(files)}
@@ -87,7 +89,7 @@ class ResampledRows:
         stamps, stretches = self._grid(logged, phase, recording.files[0].table.name)
         values, nothing = np.empty((len(self.columns), len(stamps))), Readings.merged([])
         for at, column in enumerate(self.columns):
-            how = self.task.data.resample[column.name]
+            how = self.rules[column.name]
             values[at] = resample(signals.get(column.name, nothing), stamps, self.period, how, column)
         known = ~np.isnan(values)
         kept = self._with_states(np.logical_or.reduce(known[self.states]), stretches, stamps, recording) & known.any(0)
@@ -137,7 +139,7 @@ class ResampledRows:
         return inside
 
     def _note_stale(self, column: Column, readings: Readings, blank: np.ndarray) -> None:
-        how = self.task.data.resample[column.name]
+        how = self.rules[column.name]
         if how.rule != "blank" and len(blank) and len(readings):
             at, age = readings.latest(blank)
             if len(stale := blank[(at >= 0) & (age > how.max_age) & ~np.isnan(readings.values[at])]):
@@ -145,7 +147,7 @@ class ResampledRows:
 
     def _report_stale(self) -> None:
         for name, pieces in self.stale.items():
-            times, age = np.concatenate(pieces), format_duration(self.task.data.resample[name].max_age or 0)
+            times, age = np.concatenate(pieces), format_duration(self.rules[name].max_age or 0)
             text = (
                 f"Column {name!r}, {name_times(times, self.dated, self.task.data.zone)}: its last reading is older "
                 f"than {age}. If it only did not change, raise its `max_age` under `resample` in the task file."

@@ -15,7 +15,7 @@ from revive.logs.tables.dialects import MAX_COLUMNS
 from revive.logs.tables.readers import RawTable
 from revive.logs.tables.timed_table import TimedTable, by_label, episodes_of, stamps_of
 from revive.logs.tables.timestamps import Timestamps
-from revive.task import Dialect, Layout
+from revive.task import Dialect, Layout, folded
 
 Choice = Callable[[list[str]], Mapping[str, int]]
 """From a long table's tags to the wanted ones: the name under which each is wanted, and its place in the list."""
@@ -43,28 +43,38 @@ class SplitTable:
 
     @property
     def start(self) -> float:
-        return min(float(seconds[0]) for seconds in self.stamps.values())
+        return min((float(seconds[0]) for seconds in self.stamps.values()), default=np.inf)
 
 
 def split_wide(table: RawTable, names: Collection[str], layout: Layout, uneven: bool) -> SplitTable:
     """`names` are the table's signals. Those with a time column of their own go into parts of their own."""
+    by_tag = any(name in table.columns for time in layout.times.values() for name in time)
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name in names:
-        groups[layout.times.get(name, table.dialect.time)].append(name)
-    by_tag, parts = bool(groups.keys() - {table.dialect.time}), dict[str, TimedTable]()
+        if by_tag and name not in layout.times:
+            raise ReviveError(
+                f"{table.name}: it has a time column for each tag, and the task does not say which is that of "
+                f"{name!r}. Add it under `times` in the task file's `data` section."
+            )
+        groups[layout.times[name] if by_tag else table.dialect.time].append(name)
+    parts: dict[str, TimedTable] = {}
     for time, members in groups.items():
-        own = _stamped_by(table, time, members, layout) if by_tag else table
-        timed = TimedTable.of(own, layout.episode, layout.zone, uneven=uneven or by_tag)
-        parts |= dict.fromkeys(members, replace(timed, blank_fails=by_tag))
+        if own := _stamped_by(table, time, members, layout) if by_tag else table:
+            timed = TimedTable.of(own, layout.episode, layout.zone, uneven=uneven or by_tag)
+            parts |= dict.fromkeys(members, replace(timed, blank_fails=by_tag))
+    for name in set(names) - parts.keys():
+        del table.columns[name]
     tables = list(dict.fromkeys(parts.values()))
     if len({each.dated for each in tables}) > 1:
         raise ReviveError(f"{table.name}: some time columns hold dates, and others do not. Give all the same kind.")
     stamps = _distinct([(each.seconds, each.episodes, each.labels) for each in tables], layout.episode in table.columns)
-    return SplitTable(table, {name: parts[name] for name in names}, stamps, tables[0].dated)
+    return SplitTable(
+        table, {name: parts[name] for name in names if name in parts}, stamps, any(each.dated for each in tables)
+    )
 
 
-def _stamped_by(table: RawTable, time: tuple[str, ...], members: list[str], layout: Layout) -> RawTable:
-    """The lines that one time column fills. Tags differ in their number of readings, so the others are blank."""
+def _stamped_by(table: RawTable, time: tuple[str, ...], members: list[str], layout: Layout) -> RawTable | None:
+    """The lines that one time column fills, if any. Tags differ in their number of readings."""
     for name in time:
         if name not in table.columns:
             raise ReviveError(
@@ -76,7 +86,7 @@ def _stamped_by(table: RawTable, time: tuple[str, ...], members: list[str], layo
     arrays = {name: _one_type(table.columns[name], table.dialect) for name in names if name}
     rows = np.flatnonzero(np.any([_filled(arrays[name]) for name in (*time, *members)], axis=0))
     if not len(rows):
-        raise ReviveError(f"{table.name}: {members[0]!r} has no reading. Leave it out, as with `revive init --ignore`.")
+        return None
     columns = {name: _piece(array.take(rows)) for name, array in arrays.items()}
     return replace(table, dialect=replace(table.dialect, time=time), columns=columns, lines=table.lines[rows])
 
@@ -110,6 +120,10 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     table.columns = {name: [] for name in (*chosen, *flags, *table.columns.keys() & {layout.episode}) if name}
     taken = set(chosen.values())
     table.unused = [tag for code, tag in enumerate(tags) if tag and code not in taken]
+    wanted = {folded(name): name for name in chosen}
+    for tag in (tag for tag in table.unused if folded(tag) in wanted):
+        text = f"the tag {tag!r} is not read. If it is {wanted[folded(tag)]!r}, spell it in one way throughout."
+        table.report("similar_tag", "warning", text)
     times = [(each.seconds, each.episodes, each.labels) for each in parts.values()]
     times.append((_beyond_doubt(stamps, layout), *episodes))
     return SplitTable(table, parts, _distinct(times, layout.episode in table.columns), stamps.dated)
