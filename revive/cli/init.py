@@ -17,6 +17,7 @@ _LISTS = {
     "only": "columns to keep, beside those with a role; * stands for any text",
     "ignore": "columns to leave out; * stands for any text",
     "time": "the time column, or a date column and a time column",
+    "value": "in a table with a row for each reading, the column that holds it, or one for each type",
     "missing": "values that mean no reading in any column",
     "good": "the quality flags of good readings",
 }
@@ -24,7 +25,6 @@ _SINGLE = {
     "period": ("DURATION", "from one row to the next, such as 5min; readings at other times are resampled"),
     "zone": ("NAME", "the plant's time zone, such as Europe/Berlin or UTC+08:00"),
     "tag": ("COLUMN", "in a table with a row for each reading, the column that names the signal"),
-    "value": ("COLUMN", "in such a table, the column that holds the reading"),
     "quality": ("COLUMN", "the quality flag of all readings in a row"),
     "episode": ("COLUMN", "a new value in it starts a new trajectory"),
     "encoding": ("NAME", "such as cp1252, latin-1 or utf-16 (default: utf-8)"),

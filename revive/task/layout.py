@@ -102,8 +102,8 @@ class Dialect:
     sheet: Name | None = None
     tag: Name | None = None
     """In a long table, which has a row for each reading, the column that names the signal."""
-    value: Name | None = None
-    """In a long table, the column that holds the reading."""
+    value: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
+    """In a long table, the column that holds the reading, or one for each type of reading."""
 
 
 @dataclass(frozen=True)
@@ -193,11 +193,11 @@ def parse_dialect(keys: dict[str, Any], place: Place) -> Dialect:
     dialect = place.check(Dialect, {key: value for key, value in keys.items() if value is not None})
     if dialect.decimal == dialect.thousands:
         raise place.error(f"{dialect.decimal!r} cannot be both `decimal` and `thousands`. Give each its own mark.")
-    if (dialect.tag is None) != (dialect.value is None):
+    if (dialect.tag is None) == bool(dialect.value):
         raise place.error(
             "a long table needs both `tag` and `value`: the columns with a signal's name and its reading."
         )
-    if dialect.tag and len({dialect.tag, dialect.value, *dialect.time}) < 2 + len(set(dialect.time)):
+    if dialect.tag and len(set(names := [dialect.tag, *dialect.value, *dialect.time])) < len(names):
         raise place.error("`tag`, `value` and `time` must be different columns. Correct one.")
     return dialect
 

@@ -76,7 +76,7 @@ def assert_same(read, expected):
         ("TagName", "Avg", {}),
         ("Bezeichnung", "Wert", {}),
         ("_field", "_value", {}),
-        ("What", "How much", {"tag": "What", "value": "How much"}),
+        ("What", "How much", {"tag": "What", "value": ["How much"]}),
     ],
 )
 @pytest.mark.parametrize("action", [[], ["valve"]])
@@ -129,6 +129,71 @@ def test_whole_rows_that_come_only_when_a_value_moves_are_held(load, share):
     data, read = load(plant()[moved], action=["Valve"])
     assert data["period"] == "5min"
     assert_same(read, plant().where(moved).ffill()[: moved[moved].index[-1] + 1])
+
+
+@pytest.mark.parametrize(
+    "top", ["Temp,,Valve,\n", "Temp,,Valve,\nTime,Value,Time,Value\n", ",Temp,,Valve\nTime,Value,Time,Value\n"]
+)
+def test_a_tag_may_be_named_above_its_pair_of_columns(load, top):
+    table = pd.concat([plant()[["Time", "Temp"]], plant()[::2].reset_index()[["Time", "Valve"]]], axis=1)
+    assert_same(load(top + table.to_csv(index=False, header=False), action=["Valve"])[1], plant())
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "bad"),
+    [
+        ("TREND_QSTATUS", "Good", "Bad"),
+        ("dataintegrity", 192, 0),
+        ("Good", True, False),
+        ("StatusCode", "0x00000000", "0x80310000"),
+        ("Validity", 1, 0),
+        ("Status", "{ok}", "{fault}"),
+    ],
+)
+def test_the_quality_column_of_a_long_table_has_many_names(load, name, good, bad):
+    failed, table = np.arange(ROWS) % 31 == 7, melted(plant()).assign(Questionable=False, Unit="K")
+    table[name] = [bad if row < ROWS and failed[row] else good for row in table.index]
+    assert_same(load(table)[1], plant(Temp=plant().Temp.mask(failed)))
+    assert "Not read: 'Questionable', 'Unit'." in load.guesses
+
+
+def test_annotations_above_the_header_and_a_value_column_for_each_type(load):
+    table = melted(plant(), "_field", "floatvalue").assign(result="")
+    table["intvalue"] = table.floatvalue.where(table._field == "Valve").astype("Int64")
+    table["floatvalue"] = table.floatvalue.mask(table._field == "Valve")
+    notes = "#group,false,false,true,true\n#datatype,string,double,string,long\n#default,,,,\n"
+    assert_same(load(notes + table.to_csv(index=False))[1], plant())
+
+
+@pytest.mark.parametrize("order", ["Time", "Device"])
+def test_machines_with_tags_of_one_name_are_not_blended(load, order):
+    second = melted(plant(Time=TIMES + pd.Timedelta("7s"), Temp=plant().Temp + 9)).assign(Device="B")
+    table = pd.concat([melted(plant()).assign(Device="A"), second]).sort_values(order, kind="stable")
+    with pytest.raises(ReviveError, match=r"'Device'.*--episode"):
+        load(table)
+    assert_allclose(load(table, episode="Device")[1].Temp, np.r_[plant().Temp, plant().Temp + 9], rtol=1e-6)
+
+
+def test_a_file_for_each_tag(load, tmp_path):
+    tables = [plant(Quality="Good")[["Time", name, "Quality"]] for name in ("Valve", "Temp")]
+    assert_same(load(*tables, action=["Valve"])[1], plant())
+    with pytest.raises(ReviveError, match="If each file holds one tag"):
+        load(*(table.set_axis(["Time", "Value", "Quality"], axis=1) for table in tables), action=["0"])
+
+
+def test_a_lab_sheet_is_not_filled_forward(load):
+    lab = pd.DataFrame({"Time": TIMES[::48] + pd.Timedelta("2min"), "Purity": RANDOM[0, :13]})
+    read = load(plant(), lab, state=["Purity"], action=["Valve"])[1]
+    assert_allclose(read.Purity.dropna(), lab.Purity, rtol=1e-6)
+    assert_same(read.drop(columns="Purity"), plant())
+
+
+def test_the_corners_of_a_trend_are_joined_by_lines(load):
+    rng = np.random.default_rng(0)
+    corners = np.r_[0, np.sort(rng.choice(np.arange(1, ROWS - 1), 150, replace=False)), ROWS - 1]
+    table = plant(Temp=np.interp(np.arange(ROWS), corners, 50 + rng.normal(size=152).cumsum()))
+    sparse = on_change(table).assign(Temp=table.Temp[corners])
+    assert_allclose(load(melted(sparse), action=["Valve"])[1].Temp, table.Temp, rtol=1e-6)
 
 
 def test_an_outage_is_not_taken_for_a_quiet_spell_nor_a_shut_valve_for_an_outage(load):
@@ -211,6 +276,7 @@ TIDY = {
     "lost cells": plant(Blink=np.arange(ROWS) % 2).apply(lambda c: c if c.name == "Time" else c.mask(RANDOM[1] < 0.2)),
     "lab": plant(Purity=np.where(RANDOM[0] < 0.05, RANDOM[1], np.nan)),
     "a mode beside a value": plant(Mode=np.repeat(["AUTO", "MAN"] * 3, 100)).rename(columns={"Temp": "Value"}),
+    "a name beside a value": plant(Name=np.repeat(["A", "B"] * 3, 100)).rename(columns={"Temp": "Value"}),
     "another zone": plant(UTC=TIMES - pd.Timedelta("2h"), Flow=RANDOM[0]),
     "a batch's start": plant(Started=TIMES.floor("4h"), Flow=RANDOM[0]),
     "signals named like flags": plant(
@@ -221,8 +287,9 @@ TIDY = {
 
 
 @pytest.mark.parametrize("name", TIDY)
-def test_a_tidy_table_stays_as_it_is(load, name):
-    data, read = load(TIDY[name], action=["Valve"])
+@pytest.mark.parametrize("action", [[], ["Valve"]])
+def test_a_tidy_table_stays_as_it_is(load, name, action):
+    data, read = load(TIDY[name], action=action)
     assert not data.keys() & {"resample", "tag", "times", "quality"}
     for column in TIDY[name].select_dtypes("number"):
         assert_allclose(

@@ -169,6 +169,7 @@ def test_a_silence_of_all_tags_ends_the_trajectory_and_nothing_is_held_into_it()
     table = long(x0=[(0, 1), (20, 2), (200, 3), (210, 4)], u0=U)
     logs = read(table, resample={"max_age": "1h"})
     assert (xs(logs).tolist(), logs.ends.tolist(), kinds(logs)) == ([1, 1, 2, 3, 4], [3, 5], ["long_gap"])
+    assert_array_equal(us(logs), [7, 7, 7, nan, nan])
     assert read(table, resample={"max_age": "1h"}, longest_gap="3min").ends.tolist() == [22]
     awake = long(x0=[(0, 1), (20, 2), (200, 3), (210, 4)], u0=U, other=[(at, 0) for at in range(0, 200, 30)])
     assert read(awake, resample={"max_age": "1h"}).ends.tolist() == [22]
@@ -237,6 +238,18 @@ def test_a_change_of_the_clocks_is_no_gap(first, minutes):
     logs = read(table, period=f"{minutes}min", zone="Europe/Berlin")
     assert xs(logs).tolist() == us(logs).tolist() == list(range(len(times)))
     assert (len(logs.ends), kinds(logs)) == (1, [])
+
+
+def test_the_order_of_all_lines_places_a_lone_change_in_the_repeated_hour():
+    times = pd.date_range("2024-10-27 01:00", periods=8, freq="30min", tz="Europe/Berlin").tz_localize(None)
+    table = pd.concat(
+        [
+            pd.DataFrame({"t": times, "tag": "x0", "value": 1}),
+            pd.DataFrame({"t": times, "tag": "u0", "value": range(8)}).loc[[0, 3]],
+        ]
+    )
+    logs = read(table.sort_index(kind="stable"), period="30min", zone="Europe/Berlin")
+    assert (us(logs).tolist(), kinds(logs)) == ([0] * 3 + [3] * 5, [])
 
 
 def test_a_lone_change_in_the_repeated_hour_is_kept_and_never_early():

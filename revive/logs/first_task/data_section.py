@@ -43,7 +43,11 @@ class DataSection:
         self, exports: Sequence[Export], signals: Mapping[str, Signal], given: Layout, zone: str | None
     ) -> None:
         self.exports, self.main, self.signals = exports, exports[0], signals
-        self.keys, self.guesses, self.rules = _dialect_keys(self.main.dialect), list[str](), Rules(signals.values())
+        self.keys, self.guesses, self.rules = (
+            _dialect_keys(self.main.dialect),
+            list[str](),
+            Rules(signals.values(), self.main.layout.resamples),
+        )
         self.period, self.resamples = given.period, False
         if written := [f"{key} {value!r}" for key, value in self.keys.items() if key not in ("time", "tag", "value")]:
             self.guesses.append(f"The files are read with {', '.join(written)}.")
@@ -74,7 +78,8 @@ class DataSection:
             if export.dialect.tag:
                 self.guesses.append(
                     f"{export.name} has a row for each reading: {export.dialect.tag!r} names the signal, and "
-                    f"{export.dialect.value!r} is its value."
+                    f"{' or '.join(map(repr, export.dialect.value))} is its value."
+                    + (f" Not read: {listed(export.idle)}." if export.idle else "")
                 )
             elif export.layout.times:
                 self.guesses.append(f"{export.name} has a time column for each tag, and each tag is read by its own.")
@@ -121,7 +126,9 @@ class DataSection:
         for signal in (self.signals[name] for name in self._kept(export)):
             pace = signal.pace
             sparse_action = pace and period and signal.role == "action" and np.mean(pace.steps > 1.5 * period) > 0.3
-            if pace and (pace.on_change or sparse_action):
+            # A slower table of states is of samples, such as a lab's, which must not pass for a reading in each row.
+            is_slow = signal.role == "state" and (period or 0) > 1.5 * (self.main.period or 0)
+            if is_slow or (pace and (pace.on_change or sparse_action)):
                 return True
         return False
 
@@ -178,6 +185,12 @@ class DataSection:
         for rule, text in _RULES.items():
             if names := [name for name in rules if rules[name][0] == rule]:
                 self.guesses.append(f"{text}: {listed(names)}.")
+        if any(
+            rules[name][0] == "hold" and each.role == "state" and each.continuous for name, each in self.signals.items()
+        ):
+            self.guesses.append(
+                "If the historian keeps only the corners of a trend (swinging door), interpolate the states."
+            )
         self.guesses.append(f"A silence of all tags for more than {self.keys['longest_gap']} ends a trajectory.")
 
 
@@ -189,4 +202,4 @@ def _dialect_keys(dialect: Dialect) -> dict[str, Any]:
     keys = {key: value for key, value in vars(dialect).items() if value and value != getattr(Dialect, key)}
     if "time_unit" in keys:
         keys["time_unit"] = format_duration(dialect.time_unit)
-    return keys | ({"time": _one_or_two(dialect.time)} if dialect.time else {})
+    return keys | {key: _one_or_two(keys[key]) for key in ("time", "value") if key in keys}

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from revive.errors import ReviveError
-from revive.logs.first_task import shapes
+from revive.logs.first_task import long_tables, quality_columns
+from revive.logs.first_task.episodes import episode_column, is_running_status
 from revive.logs.first_task.rules import plain
 from revive.logs.first_task.selection import Selection, named
-from revive.logs.first_task.time_columns import guess_order_or_unit, guess_time_columns, own_time_columns
+from revive.logs.first_task.time_columns import guess_order_or_unit, guess_time_columns, names_time, own_time_columns
 from revive.logs.first_task.zones import Offsets, offsets_in
 from revive.logs.tables.cells import Cells
 from revive.logs.tables.dialects import guess_decimal, guess_header
@@ -36,6 +37,8 @@ class Export:
     offsets: Offsets
     empty: list[str]
     """The tags that have a time column, and no reading."""
+    idle: list[str]
+    """The columns of a long table that are not read."""
 
     @property
     def dialect(self) -> Dialect:
@@ -107,17 +110,27 @@ def read_exports(
         with reader.explaining_errors(given.dialect):
             header = guess_header(reader, given.dialect)
         names = frozenset(folded(name) for name in header.names if name)
-        alike = (others for others in groups if 2 * len(names & others) > max(len(names), len(others)))
+        alike = (others for others in groups if _are_alike(names, others))
         groups.setdefault(next(alike, names), {})[reader] = header
     everything = [name for group in groups.values() for header in group.values() for name in header.names if name]
-    for flag in ("tag", "value", "quality"):
-        if flag in flags:
-            named(flags[flag], everything, f"--{flag}", needed=True)
+    for flag, name in (
+        ("tag", flags.get("tag")),
+        ("quality", flags.get("quality")),
+        *(("value", each) for each in flags.get("value", ())),
+    ):
+        if name:
+            named(name, everything, f"--{flag}", needed=True)
     exports = [_Group(group, given, flags, selection, alone=len(groups) == 1).export() for group in groups.values()]
     selection.check()
     if not (exports := [export for export in exports if export.names]):
         raise ReviveError(f"{sources[0][0]}: no column is left to predict. Name one with --state.")
     return sorted(exports, key=lambda export: (export.period or 0, -len(export.names)))
+
+
+def _are_alike(names: frozenset[str], others: frozenset[str]) -> bool:
+    """Files of one tag each share their time and quality columns, and nothing else."""
+    signals = [name for name in names & others if not (names_time(name) or quality_columns.may_be_quality(name))]
+    return names == others or (bool(signals) and 2 * len(names & others) > max(len(names), len(others)))
 
 
 class _Group:
@@ -126,7 +139,8 @@ class _Group:
     def __init__(
         self, headers: dict[Reader, Header], given: Layout, flags: Mapping[str, Any], selection: Selection, alone: bool
     ) -> None:
-        self.flags, self.selection, self.empty = flags, selection, list[str]()
+        self.flags, self.selection = flags, selection
+        self.empty, self.idle = list[str](), list[str]()
         first, header = next(iter(headers.items()))
         dialect = header.dialect
         if flags.get("decimal") is None and flags.get("thousands") is None and dialect.sheet is None:
@@ -139,12 +153,14 @@ class _Group:
         ]
         time = tuple(filter(None, (named(name, self.names, "--time", alone) for name in dialect.time)))
         episode = named(flags["episode"], self.names, "--episode", alone) if flags.get("episode") else None
-        episode = episode or shapes.episode_column([name for name in self.names if not selection.has_role(name)])
-        self.tag, self.value, self.quality = (
-            named(flags[flag], self.names, flag, needed=False) if flag in flags else None
-            for flag in ("tag", "value", "quality")
+        episode = episode or episode_column([name for name in self.names if not selection.has_role(name)])
+        self.tag, self.quality = (
+            named(flags[flag], self.names, flag, needed=False) if flag in flags else None for flag in ("tag", "quality")
         )
-        words = [name for name in (*time, episode, self.tag, *filter(shapes.names_tags, self.names)) if name]
+        self.values = tuple(
+            filter(None, (named(name, self.names, "", needed=False) for name in flags.get("value", ())))
+        )
+        words = [name for name in (*time, episode, self.tag, *filter(long_tables.names_tags, self.names)) if name]
         self.tables: list[RawTable] = []
         for reader, own in headers.items():
             own = replace(own, dialect=replace(own.dialect, decimal=dialect.decimal))
@@ -159,7 +175,9 @@ class _Group:
         offsets = {key: value for table in self.tables for key, value in offsets_in(table).items()}
         files = self._split_long() if self.layout.dialect.tag else self._split_wide()
         files = [file for file in files if file.parts]
-        return Export(self.layout, sorted(files, key=lambda file: file.start if file.dated else 0), offsets, self.empty)
+        return Export(
+            self.layout, sorted(files, key=lambda file: file.start if file.dated else 0), offsets, self.empty, self.idle
+        )
 
     @property
     def _others(self) -> list[str]:
@@ -189,7 +207,7 @@ class _Group:
         for table in self.tables:
             columns = [table.columns[time] for time in dialect.time]
             seconds = read_timestamps(columns, dialect, table.name, self.layout.zone).seconds if columns else None
-            if not shapes.is_running_status(table, name, seconds):
+            if not is_running_status(table, name, seconds):
                 return
         self.layout = replace(self.layout, episode=None)
 
@@ -198,29 +216,42 @@ class _Group:
         layout, others = self.layout, [name for name in self._others if name != self.quality]
         if not layout.dialect.time or layout.times or not others:
             return
-        found = shapes.guess_tag_and_value(self.tables, others, self.tag, self.value)
-        if found and (self.tag or self.value or not self.selection.has_role(found[0])):
+        is_given = bool(self.tag or self.values)
+        if not is_given and any(map(self.selection.has_role, others)):
+            return
+        if found := long_tables.guess_tag_and_values(self.tables, others, self.tag, self.values):
             self._set(replace(layout.dialect, tag=found[0], value=found[1]))
 
     def _with_quality(self, quality: dict[str, str]) -> Layout:
         given = self.flags.get("good")
-        good = {name: tuple(given or shapes.guess_good(self.tables, name)) for name in dict.fromkeys(quality.values())}
+        good = {
+            name: tuple(given or quality_columns.guess_good(self.tables, name))
+            for name in dict.fromkeys(quality.values())
+        }
         return replace(self.layout, quality=quality, good={name: flags for name, flags in good.items() if flags})
 
     def _split_long(self) -> list[SplitTable]:
         dialect = self.layout.dialect
-        others = [name for name in self._others if name != dialect.tag]
-        found = shapes.guess_quality(self.tables, others, dialect.value, self.selection.has_role)
-        quality = self.quality or next(iter(found.values()), None)
+        others = [name for name in self._others if name not in (dialect.tag, *dialect.value)]
+        quality = self.quality or quality_columns.quality_of_lines(self.tables, others)
+        self.idle = [name for name in others if name != quality]
         self.layout = self._with_quality({"*": quality} if quality else {})
 
         def choose(tags: list[str]) -> dict[str, int]:
             self.selection.note(filter(None, tags))
             return {tag: code for code, tag in enumerate(tags) if tag and self.selection.keeps(tag)}
 
-        files = [split_long(table, choose, self.layout) for table in self.tables]
-        for file in files:
-            file.raw.unused = []
+        files = []
+        for table in self.tables:
+            spare = {name: table.columns[name] for name in self.idle}
+            files.append(split_long(table, choose, self.layout))
+            table.unused = []
+            if name := long_tables.machine_column(files[-1], table.lines, spare):
+                raise ReviveError(
+                    f"{table.name}: the readings of one tag take turns in {name!r}. If that says which machine or "
+                    "batch they are of, give it to --episode. If it is part of the signal's name, join it to "
+                    f"{dialect.tag!r}. Otherwise give it to --ignore."
+                )
         return files
 
     def _split_wide(self) -> list[SplitTable]:
@@ -228,7 +259,7 @@ class _Group:
         if self.quality:
             quality = {name: self.quality for name in others if name != self.quality}
         else:
-            quality = shapes.guess_quality(self.tables, others, None, self.selection.has_role)
+            quality = quality_columns.quality_by_column(self.tables, others, self.selection.has_role)
         signals = [name for name in others if name not in quality.values() and self.selection.keeps(name)]
         self.layout = self._with_quality({name: quality[name] for name in signals if name in quality})
         if not signals:
@@ -246,7 +277,7 @@ def _refuse_repeated_stamps(file: SplitTable, names: Collection[str]) -> None:
         if distinct >= 0.6 * len(table.seconds) or (not table.dated and np.mean(table.steps(1) == 0) < 0.4):
             continue
         if label := next(
-            (name for name in names if name in file.raw.columns and shapes.tells_apart(file.raw, name)), None
+            (name for name in names if name in file.raw.columns and long_tables.tells_apart(file.raw, name)), None
         ):
             raise ReviveError(
                 f"{file.name}: most stamps occur several times. If {label!r} says which signal a row holds, give it "

@@ -8,6 +8,7 @@ from scipy.stats import mannwhitneyu
 _SAMPLE = 100_000
 _CHANCE = 1e-4  # of taking one scanned column for one that is logged on change
 _MOSTLY = 0.8
+_LONG = 1.6  # usual steps
 _RECURS = 3
 _APART = 5  # times as long as a wait that recurs, a wait is a failure
 _WAITS = 1000
@@ -29,6 +30,8 @@ class Pace:
     """Whether it is often written again without having changed."""
     on_change: bool
     """Whether the values show that a reading was logged because it differed from the last."""
+    drifts: bool | None
+    """Whether long waits end in changes of any size, which under a deadband are never small. None if unclear."""
     longest: float
     """The longest wait for a reading, or for the end of the logs."""
     rest: float
@@ -69,17 +72,25 @@ def pace_of(seconds: np.ndarray, values: np.ndarray, files: np.ndarray, runs: np
         filled=bool(filled),
         repeats=bool(np.mean(changes[usual] == 0) > 0.1),
         on_change=_logged_on_change(steps[:_SAMPLE], values[: _SAMPLE + 1], real[:_SAMPLE], relative[:_SAMPLE]),
+        drifts=_drifts(changes[(relative >= _LONG) & (steps < 0.98 * steps.max())]),  # the longest may be heartbeats
         longest=max(float(steps.max()), tail),
         rest=float(steps[rests].max(initial=tail if at_end[-1] else 0)),
         waits=np.column_stack([seconds[:-1][real][others], seconds[1:][real][others]]),
     )
 
 
+def _drifts(changes: np.ndarray) -> bool | None:
+    if len(changes) < 20:
+        return None
+    small = np.mean(changes < 0.4 * np.median(changes))
+    return True if small > 0.1 else False if small < 0.05 else None
+
+
 def _logged_on_change(steps: np.ndarray, values: np.ndarray, real: np.ndarray, relative: np.ndarray) -> bool:
     """Rows that were merely lost leave small changes between the others, and larger changes across the gaps."""
     signed = np.diff(values)[real]
     changes, relative = np.abs(signed), relative[: len(signed)]
-    short, long = relative <= 1.2, relative >= 1.6
+    short, long = relative <= 1.2, relative >= _LONG
     if long.mean() < 0.05 or not short.any():
         return False
     # A deadband: the chance of no small change among so many is slight. A ramp has none either, but goes on in gaps.

@@ -19,7 +19,9 @@ _MAX_STATES = 20
 _MAX_MARKER_WORDS = 10
 _LEAST_NONE = 0.1  # of the rows
 _SWITCHES = ({"on", "off"}, {"true", "false"}, {"yes", "no"}, {"open", "closed"})
-_FAILURE = re.compile("bad|timeout|fail|err|nodata|notconnect|invalid|unknown|shutdown|scanoff|configure|created|#")
+_FAILURE = re.compile(
+    "bad|unavailable|offline|timeout|fail|err|nodata|notconnect|invalid|unknown|shutdown|scanoff|configure|created|#"
+)
 _COUNTER_RISES = 20
 _FRACTIONAL_COUNTER_RISES = 500
 

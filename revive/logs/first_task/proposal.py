@@ -57,7 +57,7 @@ class _Column:
 def propose(exports: Sequence[Export], selection: Selection, given: Layout, zone: str | None) -> Proposal:
     """Columns that no flag gives a role are states, or externals if they are in a second table."""
     owners, markers = _owners(exports), list(given.missing.get("*", ()))
-    chosen = selection.chosen(list(owners))
+    chosen = selection.chosen(list(owners), [file.name for export in exports for file in export.files])
     main = _main(exports, chosen)
     roles = {name: chosen.get(name) or ("state" if export is main else "external") for name, export in owners.items()}
     columns = _columns(owners, roles, markers, main)

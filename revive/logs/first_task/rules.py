@@ -44,10 +44,13 @@ def _rounded_up(seconds: float) -> float:
 
 
 class Rules:
-    def __init__(self, signals: Collection[Signal]) -> None:
+    def __init__(self, signals: Collection[Signal], own_stamps: bool) -> None:
+        """With `own_stamps`, no tag is written because another one moved."""
         self.signals = signals
         # A historian compresses all its sensors or none, while an action is often logged on change beside scans.
         self.on_change = any(each.pace and each.pace.on_change and each.role != "action" for each in signals)
+        drifts = {each.pace.drifts for each in signals if each.pace and each.continuous and each.role != "action"}
+        self.swinging_door = own_stamps and True in drifts and False not in drifts
 
     def is_scanned(self, signal: Signal) -> bool:
         """Whether it is written at every scan, so that a longer wait means a lost reading, and not an unchanged one."""
@@ -88,12 +91,16 @@ class Rules:
             return "hold"
         step = pace.slowest if scanned else float(np.median(pace.steps))
         # Beside sensors that are logged on change, only a round of hours marks a column as sampled.
-        sampled = scanned or not self.on_change or (pace.evenness >= _EVEN and step >= _LAB_ROUND)
+        sampled = (
+            scanned or not (self.on_change or self.swinging_door) or (pace.evenness >= _EVEN and step >= _LAB_ROUND)
+        )
         if step > period and (_words(signal) & _LAB or (step >= _SPARSE * period and sampled)):
             return "blank"
         if (pace.fastest if scanned else step) <= 0.55 * period:
             return "average"
-        return "hold" if not scanned and (self.on_change or _scan_behind(pace.steps)) else "interpolate"
+        if scanned or (self.swinging_door and pace.evenness < _EVEN):
+            return "interpolate"
+        return "hold" if self.on_change or _scan_behind(pace.steps) else "interpolate"
 
     def longest_gap(self, stamps: Sequence[np.ndarray], period: float) -> int:
         """In rows. `stamps` are the times at which anything was logged. An outage stands apart from a quiet spell."""

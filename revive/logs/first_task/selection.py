@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from revive.errors import ReviveError, suggest
@@ -71,7 +72,7 @@ class Selection:
         if both := [name for name in self.seen if self.insists_on(name) and self.ignores(name)]:
             raise ReviveError(f"{both[0]!r} is given to both --only and --ignore. Choose one.")
 
-    def chosen(self, names: list[str]) -> dict[str, str]:
+    def chosen(self, names: list[str], files: Sequence[str]) -> dict[str, str]:
         """The role that a flag gives to each of these columns."""
         bare = Counter(folded(without_unit(name)) for name in names)
         spellings = {key: name for name in names if bare[key := folded(without_unit(name))] == 1}
@@ -82,7 +83,13 @@ class Selection:
             name = typed if typed in names else spellings.get(folded(typed))
             if name is None:
                 others = [*names, *sorted(self.passed_over)]
-                raise ReviveError(f"--{role}: no column of values is called {typed!r}. {suggest(typed, others)}")
+                is_file = folded(typed) in (folded(Path(file).stem) for file in files)
+                fix = (
+                    "If each file holds one tag, name its column of values after the tag."
+                    if is_file
+                    else suggest(typed, others)
+                )
+                raise ReviveError(f"--{role}: no column of values is called {typed!r}. {fix}")
             if chosen.setdefault(name, role) != role:
                 raise ReviveError(f"{name!r} is given to both --{chosen[name]} and --{role}. Choose one.")
         return chosen

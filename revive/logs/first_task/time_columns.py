@@ -37,6 +37,10 @@ def guess_time_columns(table: RawTable) -> tuple[str, ...]:
     return next(((name,) for name in counting), tuple(clocks[:1]))
 
 
+def names_time(name: str) -> bool:
+    return set(shorten(name).split("_")) <= _DATE_WORDS - {"t", "temps"}
+
+
 def _counts_time(name: str, table: RawTable) -> bool:
     words = set(shorten(name).split("_"))
     if not words & _DATE_WORDS:

@@ -67,6 +67,21 @@ def coded(chunks: Chunks, fill: bool = False) -> tuple[np.ndarray, list[str]]:
     return encoded.indices.to_numpy(), encoded.dictionary.to_pylist()
 
 
+def one_type(chunks: Chunks, dialect: Dialect) -> pa.Array:
+    """The column as one array. If some of its pieces are text, the numbers of the others become text again."""
+    if not any(pa.types.is_string(chunk.type) for chunk in chunks):
+        return pa.chunked_array(chunks).combine_chunks()
+    texts = (
+        chunk if pa.types.is_string(chunk.type) else pc.replace_substring(chunk.cast(pa.string()), ".", dialect.decimal)
+        for chunk in chunks
+    )
+    return pa.concat_arrays([text.cast(pa.large_string()) for text in texts])  # which may pass 2 GiB
+
+
+def has_text(array: pa.Array) -> np.ndarray:
+    return pc.not_equal(as_text([array]), "").fill_null(False).to_numpy()
+
+
 class Cells:
     """One column, as numbers and as the words that stand where there is no number."""
 

@@ -31,8 +31,8 @@ def open_table(task: Task, columns: Sequence[str], name: str, source: Any) -> Ra
     states = {column.name for state in task.states for column in task.columns[state]}
     dialects = [layout.dialect, *layout.joined]
     # A task for long tables reads ordinary ones too.
-    for dialect in (*dialects, *(replace(each, tag=None, value=None) for each in dialects if each.tag)):
-        long = [key for key in (dialect.tag, dialect.value) if key]
+    for dialect in (*dialects, *(replace(each, tag=None, value=()) for each in dialects if each.tag)):
+        long = [key for key in (dialect.tag, *dialect.value) if key]
         keys = [*dialect.time, *([layout.episode] if layout.episode else []), *long]
         optional = [*layout.quality.values(), *(each for time in layout.times.values() for each in time)]
         wanted = list(dict.fromkeys([*([] if long else columns), *keys, *optional]))
@@ -44,7 +44,7 @@ def open_table(task: Task, columns: Sequence[str], name: str, source: Any) -> Ra
         except ReviveError as error:
             errors.append(error)
             continue
-        fitting.append((header, positions, [key for key in (*keys, *optional) if key != dialect.value]))
+        fitting.append((header, positions, [key for key in (*keys, *optional) if key not in dialect.value]))
         if dialect is not layout.dialect or long or states & positions.keys():
             break
     if not fitting:
@@ -62,7 +62,7 @@ def split_table(task: Task, columns: Sequence[str], table: RawTable) -> SplitTab
 
 def _check_header(source: str, header: Header, positions: dict[str, int], columns: Sequence[str]) -> None:
     dialect = header.dialect
-    for key, name in (("tag", dialect.tag), ("value", dialect.value)):
+    for key, name in (("tag", dialect.tag), *(("value", name) for name in dialect.value)):
         if name and name not in positions:
             raise ReviveError(f"{source}: there is no {key} column {name!r}. {_fix(name, header.names)}")
     if not dialect.tag and not positions.keys() & set(columns):

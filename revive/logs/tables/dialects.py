@@ -100,16 +100,23 @@ def _header(reader: Reader, dialect: Dialect, keys: set[str]) -> Header | None:
 
 def _told_apart(names: list[str], sample: list[list[str]], keys: set[str]) -> list[str]:
     """Columns of time or quality often have no name, or all the same one. They are named as pandas names them."""
-    seen: Counter[str] = Counter()
-    distinct = []
+    seen, distinct = Counter[str](), []
+
+    def cells(at: int) -> list[str]:
+        return [row[at] for row in sample if at < len(row) and row[at]]
+
+    def holds_time(at: int) -> bool:
+        return mostly(DATE, cells(at)) or mostly(CLOCK, cells(at))
+
+    # A tag's name may stand above its times, with none above its values.
+    if len(names) > 2 and all(names[::2]) and not any(names[1::2]) and all(map(holds_time, range(0, len(names), 2))):
+        return [each for name in names[::2] for each in (f"{name} time", name)]
     for at, name in enumerate(names):
         other = f"{name}.{seen[name]}" if name else f"Unnamed: {at}"
-        if seen[name] or not name:
-            cells = [row[at] for row in sample if at < len(row) and row[at]]
-            holds_time = mostly(DATE, cells) or mostly(CLOCK, cells)
-            distinct.append(other if holds_time or folded(name) in _FOR_EACH_TAG or folded(other) in keys else name)
-        else:
-            distinct.append(name)
+        is_renamed = (seen[name] or not name) and (
+            folded(name) in _FOR_EACH_TAG or folded(other) in keys or holds_time(at)
+        )
+        distinct.append(other if is_renamed else name)
         seen[name] += 1
     return distinct
 
@@ -142,8 +149,18 @@ def _line_above_values(rows: dict[int, list[str]]) -> int | None:
         ):
             fullest = [above for above in range(row) if filled[above] == max(filled[:row])]
             first = next(above for above in reversed(fullest) if above - 1 not in fullest)
+            first = _row_of_names(list(rows.values()), first, row)
             return list(rows)[first] if 2 * values[first] < filled[first] else None
     return None
+
+
+def _row_of_names(rows: list[list[str]], fullest: int, values: int) -> int:
+    """The fullest row, unless it is an annotation such as `#group`, or repeats `Time,Value` below each tag's name."""
+    notes = [row for row in range(values) if rows[row] and re.fullmatch("#[a-z]+", rows[row][0])]
+    if fullest in notes and len(notes) > 1 and notes[-1] + 1 < values:
+        return notes[-1] + 1
+    names, above = rows[fullest], [cell for cell in rows[fullest - 1] if cell] if fullest else []
+    return fullest - 1 if len(set(above)) > 1 and names == names[:2] * len(above) else fullest
 
 
 def _separator_score(header: Header) -> tuple[bool, float, int]:

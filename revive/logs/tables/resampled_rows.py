@@ -7,7 +7,7 @@ import numpy as np
 
 from revive.errors import ReviveError
 from revive.logs.calendar import utc_offsets
-from revive.logs.clock import name_times
+from revive.logs.clock import name_times, stamp_text
 from revive.logs.findings import Finding, Level, counted
 from revive.logs.logs import Logs, Source
 from revive.logs.tables.recordings import ReadFile, Recording, recordings
@@ -21,7 +21,11 @@ MAX_RESAMPLED_CELLS = 2**28
 _EVENTS: dict[str, tuple[Level, str, str]] = {
     "fragment": ("warning", "leftover row", "between silences. None of the values there is used."),
     "gap": ("note", "short gap", "just before. Masked rows stand in."),
-    "long_gap": ("note", "silence", "of more than `longest_gap` just before. A new trajectory begins."),
+    "long_gap": (
+        "note",
+        "silence",
+        "of more than `longest_gap` just before. A new trajectory begins, and no value is held into it.",
+    ),
 }
 
 
@@ -56,7 +60,7 @@ class ResampledRows:
         found = enumerate(recordings(files, [self.columns[at].name for at in self.states], task.data))
         pieces = [piece for number, recording in found for piece in self._pieces(recording, number)]
         places = {file: at for at, file in enumerate(files)}
-        self._lay_out(sorted(pieces, key=lambda piece: places[piece.file]), tables[0].name)
+        self._lay_out(sorted(pieces, key=lambda piece: places[piece.file]), tables[0])
         self._report_stale()
 
     def column(self, column: Column) -> np.ndarray:
@@ -86,7 +90,16 @@ class ResampledRows:
             for name, readings in recording.signals.items()
         }
         phase, signals = on_one_scan(signals, self.period)
-        stamps, stretches = self._grid(logged, phase, recording.files[0].table.name)
+        data = self.task.data
+        breaks = np.flatnonzero(np.diff(logged) > (data.longest_gap + 1 + data.jitter) * self.period)
+        stamps, stretches = self._grid(logged, breaks, phase, recording.files[0].table.name)
+        # Whatever changed while the logger was off is unknown, so a silence ends each of its readings.
+        middles = (logged[breaks] + logged[breaks + 1]) / 2
+        ends = Readings(middles, np.full(len(breaks), np.nan), np.full(len(breaks), self.period))
+        for name in (
+            {name for file in recording.files for name in file.table.parts} & signals.keys() if len(breaks) else ()
+        ):
+            signals[name] = Readings.merged([signals[name], ends])
         values, nothing = np.empty((len(self.columns), len(stamps))), Readings.merged([])
         for at, column in enumerate(self.columns):
             how = self.rules[column.name]
@@ -107,10 +120,11 @@ class ResampledRows:
             if end > begin
         ]
 
-    def _grid(self, logged: np.ndarray, phase: float | None, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def _grid(
+        self, logged: np.ndarray, breaks: np.ndarray, phase: float | None, name: str
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The rows' times, and the stretch between silences that each is in. Without a scan they follow the clock."""
         data, slack = self.task.data, rounding(logged)
-        breaks = np.flatnonzero(np.diff(logged) > (data.longest_gap + 1 + data.jitter) * self.period)
         starts, stops = logged[np.append(0, breaks + 1)], logged[np.append(breaks, -1)]
         if phase is None:
             phase = -utc_offsets(logged[:1], data.zone)[0] % self.period if data.zone and self.dated else 0.0
@@ -154,7 +168,7 @@ class ResampledRows:
             )
             self.findings.append(Finding("stale", "note", text, column=name, count=len(times)))
 
-    def _lay_out(self, pieces: list[_Piece], name: str) -> None:
+    def _lay_out(self, pieces: list[_Piece], table: SplitTable) -> None:
         sizes = [len(piece.stamps) for piece in pieces]
         self.pieces, self.offsets = pieces, np.cumsum([0, *sizes])
         seconds = np.concatenate([[], *(piece.stamps for piece in pieces)])
@@ -162,10 +176,12 @@ class ResampledRows:
         if len(seconds):
             self.timeline = lay_out((seconds - seconds[0]) / self.period, segments, self.task.data)
         if not len(seconds) or not len(self.timeline.kept):
+            ends = table.start, max(each[-1] for each in table.stamps.values())
+            span = " to ".join(stamp_text(each, self.dated, self.task.data.zone) for each in ends)
             raise ReviveError(
-                f"{name}: its readings give no {self.task.data.shortest} rows that are "
-                f"{format_duration(self.period)} apart. Check `period`, `longest_gap` and `resample` in the task "
-                "file's `data` section."
+                f"{table.name}: its readings, from {span}, give no {self.task.data.shortest} rows that are "
+                f"{format_duration(self.period)} apart. If those times are wrong, set `time_format` or `time_unit` in "
+                "the task file's `data` section. Otherwise check `period`, `longest_gap` and `resample` there."
             )
         self.stamps = seconds[0] + self.timeline.ticks * self.period
         self.stamps[self.timeline.rows] = seconds[self.timeline.kept]

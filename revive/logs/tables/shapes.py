@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 
 from revive.errors import ReviveError
 from revive.logs.calendar import both_readings
-from revive.logs.tables.cells import Chunks, as_text, coded, numbers_or_text
+from revive.logs.tables.cells import Chunks, coded, has_text, numbers_or_text, one_type
 from revive.logs.tables.dialects import MAX_COLUMNS
 from revive.logs.tables.readers import RawTable
 from revive.logs.tables.timed_table import TimedTable, by_label, episodes_of, stamps_of
 from revive.logs.tables.timestamps import Timestamps
 from revive.task import Dialect, Layout, folded
+
+_SLIGHT_DISORDER = 300  # seconds
 
 Choice = Callable[[list[str]], Mapping[str, int]]
 """From a long table's tags to the wanted ones: the name under which each is wanted, and its place in the list."""
@@ -83,8 +85,8 @@ def _stamped_by(table: RawTable, time: tuple[str, ...], members: list[str], layo
             )
     extras = [*map(layout.quality_of, members), layout.episode]
     names = dict.fromkeys([*time, *members, *(name for name in extras if name in table.columns)])
-    arrays = {name: _one_type(table.columns[name], table.dialect) for name in names if name}
-    rows = np.flatnonzero(np.any([_filled(arrays[name]) for name in (*time, *members)], axis=0))
+    arrays = {name: one_type(table.columns[name], table.dialect) for name in names if name}
+    rows = np.flatnonzero(np.any([has_text(arrays[name]) for name in (*time, *members)], axis=0))
     if not len(rows):
         return None
     columns = {name: _piece(array.take(rows)) for name, array in arrays.items()}
@@ -95,7 +97,6 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     """A part for each wanted tag. The stamps of all tags are parsed together, and all show that the logger ran."""
     dialect = table.dialect
     assert dialect.tag is not None
-    assert dialect.value is not None
     stamps, episodes = stamps_of(table, layout.zone), episodes_of(table, layout.episode)
     codes, tags = coded(table.columns.pop(dialect.tag), fill=True)
     for name in dialect.time:  # their text is most of the file
@@ -108,11 +109,16 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     tags = [tag if end > begin else "" for tag, begin, end in zip(tags, borders, borders[1:], strict=False)]
     chosen, parts = choose(tags), {}
     flags = {name: name for name in map(layout.quality_of, chosen) if name and name in table.columns}
-    arrays = {name: _one_type(table.columns.pop(name), dialect) for name in (dialect.value, *flags)}
+    arrays = {name: one_type(table.columns.pop(name), dialect) for name in flags}
+    readings = _first_filled([table.columns.pop(name) for name in dialect.value], dialect)
+    instants = _beyond_doubt(stamps, layout)
+    if layout.zone is not None and stamps.dated:  # the others are left to the order within their tag
+        known = ~np.isnan(instants)
+        stamps = replace(stamps, seconds=np.where(known, instants, stamps.seconds), absolute=known)
     for name, code in chosen.items():
         rows = order[borders[code] : borders[code + 1]]
         columns = {flag: _piece(arrays[flag].take(rows)) for flag in flags if flag == layout.quality_of(name)}
-        (values,) = _piece(arrays[dialect.value].take(rows))
+        (values,) = _piece(readings.take(rows))
         columns[name] = [numbers_or_text(values, dialect) if pa.types.is_string(values.type) else values]
         own = replace(table, columns=columns, lines=table.lines[rows])
         timed = TimedTable.ordered(own, stamps.at(rows), episodes[0][rows], episodes[1], layout.zone, uneven=True)
@@ -125,18 +131,32 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
         text = f"the tag {tag!r} is not read. If it is {wanted[folded(tag)]!r}, spell it in one way throughout."
         table.report("similar_tag", "warning", text)
     times = [(each.seconds, each.episodes, each.labels) for each in parts.values()]
-    times.append((_beyond_doubt(stamps, layout), *episodes))
+    times.append((instants, *episodes))
     return SplitTable(table, parts, _distinct(times, layout.episode in table.columns), stamps.dated)
 
 
+def _first_filled(columns: list[Chunks], dialect: Dialect) -> pa.Array:
+    """Some historians have a value column for each type."""
+    if len(columns) == 1:
+        return one_type(columns[0], dialect)
+    blank = pa.array([None], pa.string())  # which makes each column text
+    texts = [one_type([blank, *chunks], dialect)[1:] for chunks in columns]
+    return pc.coalesce(*(pc.if_else(has_text(text), text, None) for text in texts))
+
+
 def _beyond_doubt(stamps: Timestamps, layout: Layout) -> np.ndarray:
-    """As instants, with NaN where the clocks change."""
+    """As instants. Where the clocks change they are NaN, unless the lines go through the repeated hour twice."""
     if layout.zone is None or not stamps.dated or np.all(stamps.absolute):
         return stamps.seconds
     local = np.flatnonzero(~np.isnan(stamps.seconds) & ~np.asarray(stamps.absolute))
     old, new = both_readings(stamps.seconds[local], layout.zone)
     instants = stamps.seconds.copy()
     instants[local] = np.where(old == new, old, np.nan)
+    doubtful = np.flatnonzero(old < new)
+    for run in np.split(doubtful, np.flatnonzero(np.diff(doubtful) > 1) + 1):
+        steps = np.diff(old[run])
+        if len(back := np.flatnonzero(steps < -_SLIGHT_DISORDER)) == 1 and np.sum(steps < 0) <= np.sum(steps > 0):
+            instants[local[run]] = np.where(np.arange(len(run)) <= back[0], old[run], new[run])
     return instants
 
 
@@ -150,20 +170,5 @@ def _distinct(sets: Sequence[tuple[np.ndarray, np.ndarray, list[str]]], labelled
     return {label: each[~np.isnan(each)] for label, each in distinct.items() if not np.isnan(each[0])}
 
 
-def _one_type(chunks: Chunks, dialect: Dialect) -> pa.Array:
-    """The column as one array. If some of its pieces are text, the numbers of the others become text again."""
-    if not any(pa.types.is_string(chunk.type) for chunk in chunks):
-        return pa.chunked_array(chunks).combine_chunks()
-    texts = (
-        chunk if pa.types.is_string(chunk.type) else pc.replace_substring(chunk.cast(pa.string()), ".", dialect.decimal)
-        for chunk in chunks
-    )
-    return pa.concat_arrays([text.cast(pa.large_string()) for text in texts])  # which may pass 2 GiB
-
-
 def _piece(array: pa.Array) -> Chunks:
     return [array.cast(pa.string()) if pa.types.is_large_string(array.type) else array]
-
-
-def _filled(array: pa.Array) -> np.ndarray:
-    return pc.not_equal(as_text([array]), "").fill_null(False).to_numpy()

@@ -72,7 +72,7 @@ class TimedTable:
             table.report("reversed", "note", "the newest row comes first, so it is read from the bottom.")
         seconds, local = stamps.seconds[order], ~np.broadcast_to(stamps.absolute, stamps.seconds.shape)[order]
         clocks = frozenset({not local.any(), not local.all()} if stamps.dated else ())
-        if zone is not None and stamps.dated:
+        if zone is not None and stamps.dated and local.any():
             seconds = to_instants(table, order, seconds, local, episodes[order], zone, uneven)
             order, seconds = order[~np.isnan(seconds)], seconds[~np.isnan(seconds)]
         return cls(table, order, seconds, stamps.dated, episodes[order], labels, clocks)
