@@ -61,7 +61,7 @@ def _init(options: argparse.Namespace) -> None:
     for line in _left_out(proposal.left_out):
         print(line)
     print()
-    for role in ("state", "action", "external"):
+    for role in ("state", "action", "external", *(["lab"] if proposal.of("lab") else [])):
         shorts = [proposal.columns[name]["short"] for name in proposal.of(role)]
         more = f" and {len(shorts) - _MOST_LISTED:,} more" if len(shorts) > _MOST_LISTED else ""
         print(f"{role}: {', '.join(shorts[:_MOST_LISTED]) or 'none'}{more}")

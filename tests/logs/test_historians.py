@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from revive.cli import main
 from revive.errors import ReviveError
+from revive.logs.audit.audit import audit
 from revive.logs.clock import row_text, stamp_cell, to_row
 from revive.logs.reading import read_logs
 from revive.pipelines.prepare import init
@@ -186,6 +187,13 @@ def test_a_lab_sheet_is_not_filled_forward(load):
     read = load(plant(), lab, state=["Purity"], action=["Valve"])[1]
     assert_allclose(read.Purity.dropna(), lab.Purity, rtol=1e-6)
     assert_same(read.drop(columns="Purity"), plant())
+    assert (load.task.measurements, load.task.nodes["next_state"].inputs) == (("lab",), ("action", "external", "state"))
+    assert [each.kind for each in audit(load.task, load.logs).findings if each.level == "warning"] == []
+
+
+def test_a_lab_value_among_the_states_of_a_tidy_table_gets_advice(load):
+    load(TIDY["lab"])
+    assert any("`lab: [state]`" in each.text for each in audit(load.task, load.logs).findings)
 
 
 def test_the_corners_of_a_trend_are_joined_by_lines(load):

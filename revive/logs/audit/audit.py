@@ -13,7 +13,7 @@ from revive.logs.cell_checks import ColumnPlace, column_places
 from revive.logs.clock import steps_text
 from revive.logs.findings import Finding, Level, counted
 from revive.logs.logs import Logs
-from revive.task import Task
+from revive.task import Task, resampling_rules
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,9 @@ def audit(task: Task, logs: Logs) -> Audit:
     for place in places:
         others = [each for each in commands if each is not place]
         findings += audit_column(place, np.ascontiguousarray(place.cells), place.variable in task.actions, others)
+    if logs.resampled:  # a lab value is meant to be blank between its samples
+        sampled = {name for name, how in resampling_rules(task).items() if how.rule == "blank"}
+        findings = [each for each in findings if not (each.kind == "missing" and each.column in sampled)]
     findings += whole_rows([place for place in places if place.variable in (*task.states, *task.externals)])
     findings += Comparisons(task, logs, [place for place in places if _is_measured(task, place)]).findings()
     ordered = tuple(sorted(findings, key=lambda finding: finding.level != "warning"))

@@ -20,6 +20,9 @@ from revive.logs.first_task.weekly import can_show_weeks, weekly_gain
 from revive.logs.tables.resampling import Readings
 from revive.task import WEEKDAYS, Layout, Marker, short_names
 
+LAB = "lab"
+VARIABLES = (*ROLES, LAB)
+
 _CLOCK_COLUMNS = {"Time of day, sine": "sine", "Time of day, cosine": "cosine"}
 _MOST_OF_A_KIND = 8  # guesses that are told one by one
 
@@ -85,14 +88,28 @@ def propose(exports: Sequence[Export], selection: Selection, given: Layout, zone
     missing = ({"*": markers} if markers else {}) | {name: each.markers for name, each in kept.items() if each.markers}
     proposal.data = section.keys | ({"missing": missing} if missing else {})
     proposal.guesses = [*section.guesses, *_column_guesses(kept)]
+    _set_lab_values_apart(proposal)
     if selection.passed_over:
         proposal.guesses.append(f"--only leaves out {counted(len(selection.passed_over), 'other column')}.")
     _add_clocks(proposal, used[0], section.period, {name: column.weekly for name, column in kept.items()})
     if not proposal.of("action"):
         proposal.guesses.append("No column is an action, so there is nothing to control. --action names one.")
-    for keys, short in zip(proposal.columns.values(), short_names(list(proposal.columns), ROLES), strict=True):
+    for keys, short in zip(
+        proposal.columns.values(),
+        short_names(list(proposal.columns), VARIABLES if proposal.of(LAB) else ROLES),
+        strict=True,
+    ):
         keys["short"] = short
     return proposal
+
+
+def _set_lab_values_apart(proposal: Proposal) -> None:
+    """A node learns only from rows that have all its inputs, so a state that is mostly blank would starve the rest."""
+    sampled = [name for name, how in proposal.data.get("resample", {}).items() if how["rule"] == "blank"]
+    if sampled and len(sampled) < len(proposal.of("state")):
+        for name in sampled:
+            proposal.columns[name]["dim"] = LAB
+        proposal.guesses.append("Lab values are predicted from the states, and nothing is predicted from them.")
 
 
 def _main(exports: Sequence[Export], chosen: Mapping[str, str]) -> Export:

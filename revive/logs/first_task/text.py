@@ -5,13 +5,14 @@ from typing import Any
 
 import yaml
 
-from revive.logs.first_task.proposal import Proposal
+from revive.logs.first_task.proposal import LAB, VARIABLES, Proposal
 from revive.logs.first_task.selection import ROLES
 
 _ROLE_NOTES = {
     "state": "States: what the simulator predicts.",
     "action": "Actions: what a controller sets.",
     "external": "Externals: what acts on the plant from outside, and is given at every step.",
+    LAB: "Lab values: predicted at every step, and learned from the rows that have a sample.",
 }
 _DATA_NOTES = {
     "period": "from one row to the next",
@@ -44,10 +45,13 @@ def task_text(proposal: Proposal) -> str:
     ]
     if "action" in present:
         lines += [f"    action: [{', '.join(each for each in present if each != 'action')}]  # the logged controller"]
-    lines += [f"    next_state: [{', '.join(present)}]  # the plant", ""]
+    lines += [f"    next_state: [{', '.join(present)}]  # the plant"]
+    if proposal.of(LAB):
+        lines += [f"    {LAB}: [{', '.join(each for each in present if each != 'action')}]  # what a sample would show"]
+    lines += [""]
     lines += ["  # `short` is the name for flags, rewards and controllers. Add `min` and `max` where limits exist."]
     lines += ["  columns:"]
-    for role in present:
+    for role in filter(proposal.of, VARIABLES):
         lines += [f"    # {_ROLE_NOTES[role]}"]
         lines += [f"    - {_quoted(name)}: {_flow(proposal.columns[name])}" for name in proposal.of(role)]
     lines += [f"    # Left out: {name!r}, because {_printable(why)}." for name, why in proposal.left_out.items()]
@@ -67,7 +71,7 @@ def task_text(proposal: Proposal) -> str:
 
 def reward_text(proposal: Proposal) -> str:
     first = proposal.columns[proposal.of("state")[0]]["short"]
-    names = [name for role in ROLES for name in proposal.of(role)]
+    names = [name for role in VARIABLES for name in proposal.of(role)]
     listed = [f'    #   data["{proposal.columns[name]["short"]}"]: {name!r}' for name in names]
     lines = [
         '"""What a controller should achieve. `revive optimize --reward` reads this file."""',
