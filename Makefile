@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LOWEST ?= .venv-lowest
 
-.PHONY: test lint demo docs
+.PHONY: test lint demo docs lowest
 
 test: lint
 	$(BIN)/pytest -q -n 2
@@ -17,6 +18,15 @@ demo: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/python docs/generate.py
+
+lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -q -n 2 --disable-warnings $(TESTS)
+
+$(LOWEST)/installed: pyproject.toml constraints.txt .ci/floors.py
+	$(PYTHON) -m venv $(LOWEST)
+	$(PYTHON) .ci/floors.py > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/pip install --quiet --constraint constraints.txt --constraint $(LOWEST)/floors.txt --editable ".[all,dev]"
+	touch $@
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
