@@ -31,6 +31,6 @@ def _quoted_for_windows(argument: str) -> str:
     """`subprocess.list2cmdline` would leave `&` and `|` bare, and its `\\"` ends a quotation for both shells."""
     if _PLAIN_ON_WINDOWS.fullmatch(argument):
         return argument
-    # cmd.exe expands %NAME% even in quotes, so the second sign is escaped outside them.
+    # cmd.exe expands %NAME% even in quotes, but not once a quote has become part of the name.
     parts = re.split(r"(?<=\w)%", argument) if re.search(r"%\w+%", argument) else [argument]
-    return "^%".join('"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", part).replace('"', '""') + '"' for part in parts)
+    return "%".join('"' + re.sub(r'(\\+)(?="|\Z)', r"\1\1", part).replace('"', '""') + '"' for part in parts)

@@ -93,7 +93,7 @@ def test_compare_expands_wildcards_itself(folder, capsys):
         ('6" pipe', '"6"" pipe"'),
         ("D:\\my logs\\", r'"D:\my logs\\"'),
         ("valve [%]", '"valve [%]"'),
-        ("%TEMP%x", '"%TEMP"^%"x"'),
+        ("%TEMP%x", '"%TEMP"%"x"'),
     ],
 )
 def test_arguments_are_quoted_for_cmd_and_powershell(windows, argument, quoted):
