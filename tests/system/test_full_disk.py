@@ -43,7 +43,7 @@ def room_for(files):
         yield
 
 
-@pytest.mark.parametrize("name", [name for name in WRITING if name != "init"])
+@pytest.mark.parametrize("name", WRITING)
 def test_with_no_room_at_all_each_command_changes_nothing(folder, capsys, name):
     before = state(folder)
     with no_file_beyond(16):
@@ -56,6 +56,7 @@ def test_with_no_room_at_all_each_command_changes_nothing(folder, capsys, name):
     ("line", "files"),
     [
         (DEMO, 5),
+        (WRITING["init"], 1),
         (WRITING["train"], 2),
         (WRITING["distill"], 3),
         (WRITING["optimize"], 1),

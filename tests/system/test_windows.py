@@ -152,7 +152,6 @@ def unportable(source, file="a.py"):
 
 def test_the_package_does_nothing_that_only_unix_allows():
     sources = {str(path.relative_to(PACKAGE)): path.read_text(encoding="utf-8") for path in PACKAGE.rglob("*.py")}
-    sources.pop("cli/init.py")
     assert [(file, fault) for file, source in sources.items() for fault in unportable(source, file)] == []
 
 
