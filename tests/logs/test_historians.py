@@ -285,6 +285,16 @@ TIDY = {
     "lab": plant(Purity=np.where(RANDOM[0] < 0.05, RANDOM[1], np.nan)),
     "a mode beside a value": plant(Mode=np.repeat(["AUTO", "MAN"] * 3, 100)).rename(columns={"Temp": "Value"}),
     "a name beside a value": plant(Name=np.repeat(["A", "B"] * 3, 100)).rename(columns={"Temp": "Value"}),
+    "a time of storing": plant(Stored=TIMES + pd.to_timedelta(RANDOM[0] * 200, "s"), Flow=RANDOM[1]),
+    "a start and an end": plant(End=TIMES + pd.Timedelta("5min"))[["Valve", "Time", "Temp", "End"]],
+    "a meter of hours": plant(hours=900 + np.cumsum(RANDOM[0] / 12), Flow=RANDOM[1], Time=300 * np.arange(ROWS)),
+    "a machine that is down": plant(Status=np.repeat(["Running", "Down"] * 3, 100)),
+    "a flow near 192": plant(Q=(185 + 14 * RANDOM[0]).round(), **{"Valve quality": (1 + 4 * RANDOM[1]).round()}),
+    "a recipe and a result": plant(
+        Time=np.arange(ROWS) % 100, Batch=np.arange(ROWS) // 100, Recipe=np.repeat(["A", "B"] * 3, 100), Value=RANDOM[0]
+    ),
+    "a channel beside signals": plant(Value=RANDOM[0], Channel=np.where(RANDOM[1] < 0.5, "A", "B")),
+    "many lost lines": plant()[RANDOM[0] > 0.35],
     "another zone": plant(UTC=TIMES - pd.Timedelta("2h"), Flow=RANDOM[0]),
     "a batch's start": plant(Started=TIMES.floor("4h"), Flow=RANDOM[0]),
     "signals named like flags": plant(
@@ -299,7 +309,7 @@ TIDY = {
 def test_a_tidy_table_stays_as_it_is(load, name, action):
     data, read = load(TIDY[name], action=action)
     assert not data.keys() & {"resample", "tag", "times", "quality"}
-    for column in TIDY[name].select_dtypes("number"):
+    for column in TIDY[name].select_dtypes("number").columns.difference(["Time", "Batch", "hours"]):
         assert_allclose(
             read[column][load.logs.logged], TIDY[name][column].iloc[load.logs.lines[load.logs.logged] - 2], rtol=1e-6
         )

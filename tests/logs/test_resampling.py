@@ -56,9 +56,8 @@ U = [(0, 7)]
         ("interpolate", 11, [1, 2 + 4 * 6 / 11, nan, nan, 0]),
         ("blank", 60, [1, 2, 3, nan, 0]),
         ("blank", 3, [1, nan, 3, nan, 0]),
-        # The usual step is 4 s, so the row at 20 s weighs 14 s to 24 s, and the one at 40 s weighs 34 s to 44 s.
-        ("average", 60, [1, 2, (2 + 3 * 6 + 6 * 3) / 10, 3, (2 * 3 + 4 * 12) / 10]),
-        ("average", 5, [1, 2, (3 * 6 + 6 * 3) / 9, nan, 4 * 12 / 8]),
+        ("average", 60, [1, (4 * 1 + 6 * 2) / 10, (5 * 2 + 3 * 6 + 2 * 3) / 10, 3, (6 * 3 + 4 * 12) / 10]),
+        ("average", 5, [1, (4 * 1 + 5 * 2) / 9, (3 * 6 + 2 * 3) / 5, 3, 12]),
     ],
 )
 def test_each_rule_and_age_by_hand(rule, age, expected):
@@ -326,3 +325,47 @@ def test_a_tidy_second_table_that_is_always_late_is_not_read_from_the_future(lag
     rows = np.arange(6)
     tables = [pd.DataFrame({"t": 10 * rows, "x0": 1}), pd.DataFrame({"t": 10 * rows + lags, "u0": rows})]
     assert_array_equal(us(read(tables, base={"time": "t", "period": "10s"})), [first, *(rows[1:] - np.isnan(first))])
+
+
+def test_a_pulse_between_two_rows_shows_in_the_average():
+    logs = read(long(x0=[(0, 0), (41, 100), (49, 0), (70, 0)], u0=U), resample="average")
+    assert xs(logs).tolist() == [0, 0, 0, 0, 0, 80, 0, 0]
+
+
+def test_an_episode_that_is_too_short_for_a_row_does_no_harm():
+    table = pd.concat([long(x0=X, u0=U).assign(batch="A"), long(x0=[(101, 1), (102, 2)]).assign(batch="B")])
+    assert read(table, episode="batch", resample="average").rows == 5
+
+
+def test_a_blank_tag_continues_only_a_block():
+    table = long(x0=X, u0=[(0, 7), (19, 8)])
+    logs = read(table.assign(tag=table.tag.mask(table.t == 19)))
+    assert (xs(logs).tolist(), us(logs).tolist(), kinds(logs)) == ([1, 2, 3, 3, 0], [7] * 5, ["fragment"])
+    blocks = table.sort_values("tag", kind="stable")
+    assert us(read(blocks.assign(tag=blocks.tag.mask(blocks.tag.duplicated())))).tolist() == [7, 7, 8, 8, 8]
+
+
+def test_an_episode_that_comes_again_is_not_held_through_another():
+    table = long(x0=[(10 * row, row) for row in range(9)], u0=[(0, 7), (30, 7), (60, 7)])
+    logs = read(table.assign(batch=np.where(table.t // 30 == 1, "B", "A")), episode="batch")
+    assert sorted(xs(logs)[logs.logged]) == list(range(9))
+
+
+def test_a_silence_ends_an_action_from_another_file():
+    tables = [long(x0=[(0, 1), (10, 2), (200, 3), (210, 4)]), long(u0=U)]
+    assert us(read(tables, resample={"max_age": "1h"})).tolist() == [7] * 4
+    task = make_task({"u": ["x"], "next_x": ["x", "u"]}, data=LONG | {"resample": {"max_age": "1h"}})
+    assert_array_equal(us(read_logs(task, tables, {})), [7, 7, nan, nan])
+
+
+@pytest.mark.parametrize("order", ["time", "newest", "tag", "tag, newest", "shuffled"])
+@pytest.mark.parametrize("seed", range(8))
+def test_no_order_of_lines_brings_an_action_forward_in_the_repeated_hour(order, seed):
+    times = pd.date_range("2024-10-27 00:00", periods=36, freq="10min", tz="Europe/Berlin").tz_localize(None)
+    moves = np.union1d(0, np.random.default_rng(seed).choice(np.arange(8, 28), 4))
+    table = pd.DataFrame({"t": times, "tag": "x0", "value": range(36)})
+    table = pd.concat([table, table.iloc[moves].assign(tag="u0")]).sort_index(kind="stable")
+    table = table.sort_values("tag", kind="stable") if "tag" in order else table
+    table = table.sample(frac=1, random_state=seed) if order == "shuffled" else table[:: -1 if "newest" in order else 1]
+    logs = read(table, period="10min", zone="Europe/Berlin", longest_gap=20, resample={"max_age": "1d"})
+    assert not (us(logs) > (logs.stamps - logs.stamps[0]) / 600).any()

@@ -102,7 +102,7 @@ class DataSection:
             raise ReviveError(
                 f"The stamps in {main.dialect.time[-1]!r} never advance. Name the right column with --time."
             )
-        gaps = np.mean(np.concatenate([table.steps(main.period) for table in main.tables]) > 1.5)
+        gaps = main.gaps
         self.resamples = any(map(self._needs_resampling, self.exports))
         if given and gaps > _FEW_GAPS and not self.resamples:
             self.resamples = self.rules.on_change = True
@@ -125,7 +125,9 @@ class DataSection:
             return True
         for signal in (self.signals[name] for name in self._kept(export)):
             pace = signal.pace
-            sparse_action = pace and period and signal.role == "action" and np.mean(pace.steps > 1.5 * period) > 0.3
+            sparse_action = (
+                pace and period and signal.role == "action" and np.mean(pace.steps > 1.5 * period) > export.gaps + 0.3
+            )
             # A slower table of states is of samples, such as a lab's, which must not pass for a reading in each row.
             is_slow = signal.role == "state" and (period or 0) > 1.5 * (self.main.period or 0)
             if is_slow or (pace and (pace.on_change or sparse_action)):

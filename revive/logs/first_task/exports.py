@@ -68,6 +68,12 @@ class Export:
         step = usual_step(np.concatenate([np.append(table.seconds, np.nan) for table in self.tables]))
         return step and plain(step)
 
+    @cached_property
+    def gaps(self) -> float:
+        """The share of the steps that are longer than the usual one."""
+        steps = np.concatenate([table.steps(self.period or np.inf) for table in self.tables])
+        return float(np.sum(steps > 1.5) / max(len(steps), 1))
+
     def is_even(self, period: float | None) -> bool:
         """Whether each line can be a row at this period."""
         if self.layout.resamples or period is None:
@@ -219,7 +225,7 @@ class _Group:
         is_given = bool(self.tag or self.values)
         if not is_given and any(map(self.selection.has_role, others)):
             return
-        if found := long_tables.guess_tag_and_values(self.tables, others, self.tag, self.values):
+        if found := long_tables.guess_tag_and_values(self.tables, others, self.tag, self.values, layout.episode):
             self._set(replace(layout.dialect, tag=found[0], value=found[1]))
 
     def _with_quality(self, quality: dict[str, str]) -> Layout:

@@ -21,8 +21,9 @@ _TAG = re.compile(
     r"(name|id|path)?|name"
 )
 _VALUE = re.compile(
-    r"(raw|numeric|float|int|string|bool|tag|point|var|iptrend)?(value|val)|reading|(mess)?wert|valeur|valore?|result"
+    r"(raw|numeric|float|int|string|bool|tag|point|var|iptrend)?(value|val)|reading|(mess)?wert|valeur|valore?"
 )
+_ABOUT_A_READING = re.compile(r"min|max|std|count|value|time|table|index|unnamed|(^|_)(id|ms|no|nr)$")
 _TRIED_TAGS = 5
 
 
@@ -35,7 +36,7 @@ def names_tags(name: str) -> bool:
 
 
 def guess_tag_and_values(
-    tables: Sequence[RawTable], names: Sequence[str], tag: str | None, values: tuple[str, ...]
+    tables: Sequence[RawTable], names: Sequence[str], tag: str | None, values: tuple[str, ...], episode: str | None
 ) -> tuple[str, tuple[str, ...]] | None:
     """The columns of a long table. `names` are those that are neither time nor episode."""
     first, is_given = tables[0], bool(tag or values)
@@ -50,7 +51,9 @@ def guess_tag_and_values(
         fitting = [name for name, count in counts.items() if 1 < count <= min(MAX_COLUMNS, len(labels[name]) / 2)]
         fitting.sort(key=lambda name: (not names_tags(name), -counts[name]))
         likely = (name for name in fitting if is_given or called or names_tags(name))
-        tag = next((name for name in likely if _takes_turns(first, name)), None)
+        if not is_given and any(_is_signal(first, name) for name in numeric if name not in values):
+            likely = (name for name in fitting if names_tags(name) and _shares_stamps(first, episode))
+        tag = next((name for name in likely if _takes_turns(first, name, episode)), None)
     if is_given and not (tag and values):
         raise ReviveError(f"{first.name}: name both columns of the long table, with --tag and --value.")
     return (tag, values) if tag and values else None
@@ -79,10 +82,26 @@ def _labels(tables: Sequence[RawTable], name: str) -> np.ndarray:
     return np.zeros(1, np.int32)
 
 
-def _takes_turns(table: RawTable, name: str) -> bool:
+def _is_signal(table: RawTable, name: str) -> bool:
+    """A long table's other numbers only describe the reading."""
+    return not _ABOUT_A_READING.search(shorten(name)) and len(set(some_cells(table.columns[name]))) > 2
+
+
+def _shares_stamps(table: RawTable, episode: str | None) -> bool:
+    stamps = _stamp_codes(table)
+    if episode:
+        stamps = np.unique(stamps, return_inverse=True)[1] * len(stamps) + _labels([table], episode)
+    return len(np.unique(stamps)) < 0.9 * len(stamps)
+
+
+def _takes_turns(table: RawTable, name: str, episode: str | None) -> bool:
     """Whether the labels alternate, or each goes through the same times. A mode, such as AUTO, does neither."""
     changes = np.flatnonzero(np.diff(_labels([table], name)))
-    if names_tags(name) and (not len(changes) or len(changes) > 0.1 * len(table.lines)):
+    if names_tags(name) and not len(changes):  # a file for each tag
+        return True
+    if episode:
+        changes = np.setdiff1d(changes, np.flatnonzero(np.diff(_labels([table], episode))))
+    if names_tags(name) and len(changes) > 0.1 * len(table.lines):
         return True
     if len(changes) > 0.9 * len(table.lines):
         return True
@@ -92,8 +111,7 @@ def _takes_turns(table: RawTable, name: str) -> bool:
         within, across = np.diff(read_timestamps(columns, table.dialect, table.name).seconds.reshape(-1, 3)).T
         if len(across) and np.mean(within * across < 0) > 0.5:
             return True
-    stamps = _stamp_codes(table)
-    return len(np.unique(stamps)) < 0.9 * len(stamps)
+    return _shares_stamps(table, episode)
 
 
 def _stamp_codes(table: RawTable) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -16,6 +16,8 @@ _QUALITY_WORDS = {"quality", "qual", "qualitat", "opcquality", "qc", "questionab
 _FLAG_WORDS = _QUALITY_WORDS | {"status", "statuscode", "flag", "flags", "q", "valid", "validity"}
 _IN_A_LONG_TABLE = re.compile("qual|status|valid|integrity|good|bad|questionable|flag|^qc?$")
 _OPC_UA_UNCERTAIN = 0x4000_0000  # and above
+_OPC_DA_UNUSED = 96  # up to 191
+_YES_OR_NO = {0.0, 1.0, "true", "false", "yes", "no"}
 _MOST_FLAGS = 20
 _USUALLY = 0.7
 
@@ -30,19 +32,23 @@ def _counts(tables: Sequence[RawTable], name: str) -> dict[Marker, int]:
     return counts
 
 
-def _are_plain(flags: Collection[Marker]) -> bool:
+def _are_plain(flags: Mapping[Marker, int]) -> bool:
     """Whether nothing but a quality column holds such values."""
     if words := [flag for flag in flags if isinstance(flag, str)]:
         return any(plainly_bad(word) or (plainly_good(word) and folded(word) != "ok") for word in words)
-    return 192 in flags or any(float(flag) >= _OPC_UA_UNCERTAIN for flag in flags)
+    numbers = [float(flag) for flag in flags]
+    is_opc_da = 192 in flags and all(plainly_good(number) or 0 <= number < _OPC_DA_UNUSED for number in numbers)
+    is_opc_ua = all(number == 0 or _OPC_UA_UNCERTAIN <= number < 2**32 for number in numbers) and any(numbers)
+    return (is_opc_da and 4 * flags[192] > sum(flags.values())) or is_opc_ua
 
 
 def _flags(tables: Sequence[RawTable], name: str) -> dict[Marker, int]:
     """How often each flag occurs, if the column holds quality flags. A pump's status is a signal, and is not one."""
     words = set(shorten(name).split("_"))
     counts = _counts(tables, name) if words & _FLAG_WORDS else {}
-    spoiled_numbers = any(isinstance(flag, str) and re.search(r"\d", flag) for flag in counts)
-    return counts if _are_plain(counts) or (words & _QUALITY_WORDS and not spoiled_numbers) else {}
+    keys = set(map(flag_key, counts))
+    is_binary = keys <= _YES_OR_NO or "ok" in keys
+    return counts if _are_plain(counts) or (words & _QUALITY_WORDS and is_binary) else {}
 
 
 def may_be_quality(name: str) -> bool:

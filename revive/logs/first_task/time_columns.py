@@ -82,8 +82,13 @@ def own_time_columns(table: RawTable, zone: tzinfo | None) -> dict[str, tuple[st
         if name in values:
             own[name] = named.get(_stem(name), latest or times[0])
     used = list(dict.fromkeys(own.values()))
-    by_name = all(_stem(time[0]) in map(_stem, values) or not _stem(time[0]) for time in used)
-    return own if len(used) > 1 and _keep_own_times(table, used, by_name, zone) else {}
+    stems, headers = set(map(_stem, values)), {re.sub(r"[.: ]*\d+$", "", time[0]) for time in used}
+    # One tag may go by a plain 'Time', beside others that are named after theirs.
+    by_name = len(headers) == 1 or sum(_stem(time[0]) not in stems for time in used) <= (
+        1 if _stem(used[0][0]) == "" else 0
+    )
+    in_pairs = names[0] in spans or names[-1] in spans
+    return own if len(used) > 1 and (by_name or in_pairs) and _keep_own_times(table, used, by_name, zone) else {}
 
 
 def _times_in(table: RawTable) -> list[tuple[str, ...]]:
@@ -113,8 +118,14 @@ def _keep_own_times(table: RawTable, times: list[tuple[str, ...]], by_name: bool
         known = seconds[~np.isnan(seconds)]
         if own_dated != dated or not (dated or by_name) or not (by_name or len(np.unique(known)) > 0.9 * len(known)):
             return False
-        apart = seconds - first if by_name else (seconds - first + 450) % 900 - 450
-        differ |= bool((np.abs(apart) > 0.1 * step).any() or (np.isnan(seconds) != np.isnan(first)).sum() > 3)
+        apart, blank = seconds - first, np.isnan(seconds) != np.isnan(first)
+        apart = apart[~np.isnan(apart)]
+        if by_name:
+            differ |= bool((np.abs(apart) > 0.1 * step).any() or blank.sum() > 3)
+        else:  # the time at which a row ended, or was stored, keeps pace with the first
+            is_shorter = blank.sum() > 3 and blank[-blank.sum() :].all()
+            spread = np.ptp(np.quantile(apart, [0.1, 0.9])) if len(apart) else 0
+            differ |= bool(is_shorter or (spread > 3 * step and spread != 3600))
     return differ
 
 

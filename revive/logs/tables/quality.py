@@ -9,7 +9,7 @@ from revive.logs.tables.cells import BLANKS, Chunks, coded
 from revive.task import Marker, folded
 
 _GOOD = re.compile(r"good.*|ok|valid|gut")
-_BAD = re.compile(r"(bad|uncertain|questionable|doubtful|suspect|invalid|schlecht|commfail|stale|down).*")
+_BAD = re.compile(r"(bad|uncertain|questionable|doubtful|suspect|invalid|schlecht|commfail).*")
 _OPC_GOOD = range(192, 220)  # OPC DA: the two highest bits of the quality byte
 
 

@@ -30,6 +30,8 @@ class ReadFile:
     readings: dict[Label, dict[str, Readings]]
     """By episode and column."""
     digest: str
+    turns: np.ndarray
+    """When each episode took over, if they follow one another."""
 
     @classmethod
     def of(cls, table: SplitTable, columns: Sequence[Column], layout: Layout, blended: Collection[str]) -> "ReadFile":
@@ -41,7 +43,7 @@ class ReadFile:
                 readings[label][column.name] = own
                 for array in (own.seconds, own.values):
                     digest.update(np.where(np.isnan(array), np.nan, array).data)  # all NaNs hash alike
-        return cls(table, dict(readings), digest.hexdigest())
+        return cls(table, dict(readings), digest.hexdigest(), _turns(table, layout))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +56,25 @@ class Recording:
     @property
     def stamps(self) -> np.ndarray:
         return np.unique(np.concatenate([file.table.stamps[self.label] for file in self.files]))
+
+    def interrupted(self, stamps: np.ndarray) -> np.ndarray:
+        """For each step between its stamps, whether another episode ran in it, as when a recipe comes round again."""
+        found = np.zeros(len(stamps) - 1, bool)
+        for file in self.files:
+            found |= np.searchsorted(file.turns, stamps[1:]) > np.searchsorted(file.turns, stamps[:-1], "right")
+        return found
+
+
+def _turns(table: SplitTable, layout: Layout) -> np.ndarray:
+    """Empty if the episodes run side by side, like machines."""
+    seconds = np.concatenate([[], *table.stamps.values()])
+    if len(table.stamps) < 2 or layout.period is None:
+        return seconds[:0]
+    order = np.argsort(seconds, kind="stable")
+    labels = np.repeat(np.arange(len(table.stamps)), [len(each) for each in table.stamps.values()])[order]
+    firsts = np.flatnonzero(np.diff(labels, prepend=-1))
+    starts, stops = seconds[order[firsts]], seconds[order[np.append(firsts[1:], len(order)) - 1]]
+    return starts if np.mean(stops - starts >= layout.period) > _AGREEMENT else seconds[:0]
 
 
 def _readings(table: SplitTable, column: Column, layout: Layout, is_blended: bool) -> Iterator[tuple[Label, Readings]]:

@@ -51,6 +51,7 @@ class ResampledRows:
         variables = sorted(task.own, key=lambda name: name not in task.states)
         self.columns = [column for name in variables for column in task.columns[name] if column.name in held]
         self.positions = {column.name: at for at, column in enumerate(self.columns)}
+        self.actions = {column.name for name in task.actions for column in task.columns[name]}
         states = {column.name for name in task.states for column in task.columns[name]} & held
         self.states = [self.positions[name] for name in states] or list(range(len(self.columns)))
         self.cells, self.stale, self.findings = 0, dict[str, list[np.ndarray]](), list[Finding]()
@@ -91,15 +92,16 @@ class ResampledRows:
         }
         phase, signals = on_one_scan(signals, self.period)
         data = self.task.data
-        breaks = np.flatnonzero(np.diff(logged) > (data.longest_gap + 1 + data.jitter) * self.period)
+        silent = np.diff(logged) > (data.longest_gap + 1 + data.jitter) * self.period
+        breaks = np.flatnonzero(silent | recording.interrupted(logged))
         stamps, stretches = self._grid(logged, breaks, phase, recording.files[0].table.name)
-        # Whatever changed while the logger was off is unknown, so a silence ends each of its readings.
-        middles = (logged[breaks] + logged[breaks + 1]) / 2
-        ends = Readings(middles, np.full(len(breaks), np.nan), np.full(len(breaks), self.period))
-        for name in (
-            {name for file in recording.files for name in file.table.parts} & signals.keys() if len(breaks) else ()
-        ):
-            signals[name] = Readings.merged([signals[name], ends])
+        if not len(stamps):
+            return []
+        # Whatever changed while the plant was not logged is unknown. An external from another logger goes on.
+        ends = Readings((logged[breaks] + logged[breaks + 1]) / 2, np.full(len(breaks), np.nan), np.zeros(len(breaks)))
+        for name in signals if len(breaks) else ():
+            if name in self.actions or any(name in file.table.parts for file in recording.files):
+                signals[name] = Readings.merged([signals[name], ends])
         values, nothing = np.empty((len(self.columns), len(stamps))), Readings.merged([])
         for at, column in enumerate(self.columns):
             how = self.rules[column.name]

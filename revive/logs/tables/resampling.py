@@ -9,7 +9,7 @@ from revive.logs.blanks import forward_filled
 from revive.task import Column, Resampling
 
 _SCAN = 0.05  # of a period: how far the stamps of one scan lie from their usual place
-_MOSTLY = 0.9
+_MOSTLY, _EVEN = 0.9, 0.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +19,14 @@ class Readings:
     values: np.ndarray
     """NaN for a failed reading, which ends the one before it."""
     steps: np.ndarray
-    """The usual time between readings, in the file that each came from."""
+    """The time between readings in the file that each came from, or 0 if they are not evenly spaced there."""
 
     @classmethod
     def of(cls, seconds: np.ndarray, values: np.ndarray) -> "Readings":
         order = np.argsort(seconds, kind="stable")
-        step = np.median(np.diff(seconds[order])) if len(seconds) > 1 else np.inf
+        steps = np.diff(seconds[order])
+        step = np.median(steps) if len(steps) else 0.0
+        step = step if np.sum(np.abs(steps - step) <= 0.4 * step) >= _EVEN * len(steps) else 0.0
         return cls(seconds[order], values[order], np.broadcast_to(step, len(seconds)))
 
     @classmethod
@@ -91,7 +93,7 @@ def _averaged(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean over the period that ends at each row, with each reading weighted by how long it stood.
 
-    The latest reading counts for one usual step, so evenly spaced readings get their plain mean. The mean is taken of
+    Of evenly spaced readings the latest counts for one step, so that they get their plain mean. The mean is taken of
     differences from that reading, which keeps a constant exact and takes an angle the short way.
     """
     at, _ = readings.latest(times)
@@ -109,13 +111,13 @@ def _averaged(
         for inside, at_row in ((rows, np.arange(len(times))), (values, now), (widths, last))
     )
     total = np.bincount(rows, widths * column.short_way(values - base[rows]), len(times))
-    with np.errstate(invalid="ignore"):
-        return base, total / np.bincount(rows, widths, len(times))
+    weights = np.bincount(rows, widths, len(times))
+    return base, np.divide(total, weights, out=now - base, where=weights > 0)
 
 
 def scan_phase(readings: Readings, period: float) -> float | None:
     """Where in the period the readings fall, if nearly all keep to one place. It is that of the latest among them."""
-    if len(readings) < 3 or np.median(readings.steps) < _MOSTLY * period:
+    if len(readings) < 3 or np.median(np.diff(readings.seconds)) < _MOSTLY * period:
         return None
     phases = readings.seconds % period
     centre = np.angle(np.exp(2j * np.pi * phases / period).mean()) / (2 * np.pi)

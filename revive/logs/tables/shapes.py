@@ -98,7 +98,7 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     dialect = table.dialect
     assert dialect.tag is not None
     stamps, episodes = stamps_of(table, layout.zone), episodes_of(table, layout.episode)
-    codes, tags = coded(table.columns.pop(dialect.tag), fill=True)
+    codes, tags = _tags(table, stamps)
     for name in dialect.time:  # their text is most of the file
         table.columns.pop(name, None)
     pa.default_memory_pool().release_unused()
@@ -111,12 +111,15 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     flags = {name: name for name in map(layout.quality_of, chosen) if name and name in table.columns}
     arrays = {name: one_type(table.columns.pop(name), dialect) for name in flags}
     readings = _first_filled([table.columns.pop(name) for name in dialect.value], dialect)
-    instants = _beyond_doubt(stamps, layout)
+    direction = _direction(stamps.seconds)
+    if direction < 0:
+        table.report("reversed", "note", "the newest row comes first, so it is read from the bottom.")
+    instants = _beyond_doubt(table, stamps, direction, layout)
     if layout.zone is not None and stamps.dated:  # the others are left to the order within their tag
         known = ~np.isnan(instants)
         stamps = replace(stamps, seconds=np.where(known, instants, stamps.seconds), absolute=known)
     for name, code in chosen.items():
-        rows = order[borders[code] : borders[code + 1]]
+        rows = order[borders[code] : borders[code + 1]][:: direction or 1]
         columns = {flag: _piece(arrays[flag].take(rows)) for flag in flags if flag == layout.quality_of(name)}
         (values,) = _piece(readings.take(rows))
         columns[name] = [numbers_or_text(values, dialect) if pa.types.is_string(values.type) else values]
@@ -135,6 +138,25 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     return SplitTable(table, parts, _distinct(times, layout.episode in table.columns), stamps.dated)
 
 
+def _tags(table: RawTable, stamps: Timestamps) -> tuple[np.ndarray, list[str]]:
+    """A blank repeats the tag above only where tags head their blocks. Otherwise its line is of no tag."""
+    cells = table.columns.pop(str(table.dialect.tag))
+    codes, tags = coded(cells)
+    blank = (codes == tags.index("")) & ~np.isnan(stamps.seconds) if "" in tags else np.zeros(1, bool)
+    if blank.mean() > 0.5:
+        return coded(cells, fill=True)
+    if blank.any():
+        table.report("fragment", "warning", "no tag is named. None of the values there is used.", table.lines[blank])
+    return codes, tags
+
+
+def _direction(seconds: np.ndarray) -> int:
+    """1 if time nearly always goes forward from line to line, -1 if backward, and 0 if the lines are in no order."""
+    steps = np.diff(seconds)
+    forward, backward = np.sum(steps > 0), np.sum(steps < 0)
+    return 1 if forward >= 3 * backward else -1 if backward >= 3 * forward else 0
+
+
 def _first_filled(columns: list[Chunks], dialect: Dialect) -> pa.Array:
     """Some historians have a value column for each type."""
     if len(columns) == 1:
@@ -144,15 +166,20 @@ def _first_filled(columns: list[Chunks], dialect: Dialect) -> pa.Array:
     return pc.coalesce(*(pc.if_else(has_text(text), text, None) for text in texts))
 
 
-def _beyond_doubt(stamps: Timestamps, layout: Layout) -> np.ndarray:
+def _beyond_doubt(table: RawTable, stamps: Timestamps, direction: int, layout: Layout) -> np.ndarray:
     """As instants. Where the clocks change they are NaN, unless the lines go through the repeated hour twice."""
     if layout.zone is None or not stamps.dated or np.all(stamps.absolute):
         return stamps.seconds
-    local = np.flatnonzero(~np.isnan(stamps.seconds) & ~np.asarray(stamps.absolute))
+    local = np.flatnonzero(~np.isnan(stamps.seconds) & ~np.asarray(stamps.absolute))[:: direction or 1]
     old, new = both_readings(stamps.seconds[local], layout.zone)
     instants = stamps.seconds.copy()
     instants[local] = np.where(old == new, old, np.nan)
     doubtful = np.flatnonzero(old < new)
+    if len(doubtful) and not direction:
+        instants[local[doubtful]] = new[doubtful]
+        text = f"an hour comes twice in {layout.zone}, and lines in no order do not show which is meant."
+        table.report("repeated_hour", "warning", f"{text} The later time is taken.", table.lines[local[doubtful]])
+        return instants
     for run in np.split(doubtful, np.flatnonzero(np.diff(doubtful) > 1) + 1):
         steps = np.diff(old[run])
         if len(back := np.flatnonzero(steps < -_SLIGHT_DISORDER)) == 1 and np.sum(steps < 0) <= np.sum(steps > 0):

@@ -122,7 +122,7 @@ class TimedTable:
         if quality is None or quality not in table.columns:
             return np.zeros(len(table.lines), bool)
         bad, flags = bad_rows(table.columns[quality], layout.good_in(quality))
-        if len(lines := table.lines[np.sort(self.order[bad[self.order]])]):
+        if len(lines := np.sort(table.lines[self.order[bad[self.order]]])):
             text = (
                 f"{table.name}, column {name!r}, {name_rows(lines, 'line')}: {quality!r} flags "
                 f"{counted(len(lines), 'reading')} as {' or '.join(repr(flag[:40]) for flag in flags[:3])}. "
