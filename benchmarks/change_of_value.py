@@ -72,7 +72,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--deadband", type=float, default=0.005, help="a share of each tag's range")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     options = parser.parse_args()
     tidy, name = office(options.data, options.out), f"long-{options.deadband:g}"
     forms = {"tidy": tidy, name: long_exports(tidy, options.out / name, options.deadband)}

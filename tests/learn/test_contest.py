@@ -6,13 +6,16 @@ from itertools import count
 
 import numpy as np
 import pytest
+from data_plants import make_task
 from feedback_plants import CLOSED, OPEN, dither, gain, logged, noise
 from latent_plants import LATENT, MURKY, lagging, murky
 from plants import SQUARED_LOSS, Plant, train
 
+from revive.dataset import Split, Table, fit_scaling
 from revive.learn.structure.choice import Candidate, simplest_within_one_standard_error, without_needless_memory
-from revive.learn.structure.held_out_runs import Errors
+from revive.learn.structure.held_out_runs import Errors, HeldOutRuns
 from revive.learn.structure.simulation_test import SimulationTest
+from revive.logs.reading import read_logs
 from revive.serve.simulator import Environment
 
 NO_SEARCH = LATENT | {"model.latent_effort": 0}
@@ -252,3 +255,12 @@ def test_short_logs_are_judged_on_every_fold_and_long_ones_on_enough(rows, folds
     monkeypatch.setattr(SimulationTest, "__call__", lambda self, model: judged.add(model.members) or test(self, model))
     murky(rows).learner(NO_SEARCH | {"model.members": 4, "data.folds": 8})
     assert judged == {folds}
+
+
+@pytest.mark.parametrize("graph", [{"next_x": ["x", "u"]}, {"u": ["x"], "next_x": ["x", "u"]}])
+@pytest.mark.parametrize(("blank", "all_known"), [(30, True), (190, False)])
+def test_a_held_out_run_starts_where_its_inputs_are_known_if_that_is_near(graph, blank, all_known):
+    task, rows = make_task(graph), np.arange(400.0)
+    logs = read_logs(task, {"x": rows, "u": np.where(rows % 200 < blank, np.nan, rows), "index": [200, 400]}, {})
+    runs = HeldOutRuns(Split.whole(Table(task, logs, fit_scaling(task, logs)), 1), [40], 64, history=0)
+    assert bool(runs.rows(0).known["u"][:, 0].all()) == all_known

@@ -53,7 +53,8 @@ class HeldOutRuns:
         """Each member gets this many `windows`, as long as the last of the `horizons`. Some may begin `early`."""
         table, steps = held_out.table, horizons[-1]
         self._horizons, self.horizon = horizons, steps
-        self._starts = _starts(held_out, max(_LEAST_WINDOWS, windows), steps if early else 0, history)
+        starts = _starts(held_out, max(_LEAST_WINDOWS, windows), steps if early else 0, history)
+        self._starts = _with_known_inputs(table, starts, steps)
         self._everywhere = Split.whole(table, held_out.members)
         rank = held_out.allowed.cumsum().reshape(held_out.allowed.shape) - 1
         blocks = table.tensor(np.where(held_out.allowed, rank * _BLOCKS // held_out.allowed.sum(), -1))
@@ -123,3 +124,19 @@ def _starts(held_out: Split, count: int, horizon: int, history: int) -> Tensor:
     back = ((places * 0.618034) % 1 * horizon * (places % 2)).long()
     begin, end = table.begin[rows], table.end[rows]
     return torch.maximum(rows - back, begin + ((end - begin) // 8).clamp(max=history))
+
+
+def _with_known_inputs(table: Table, starts: Tensor, steps: int) -> Tensor:
+    """Each start, or the next row within a run's length that has all inputs."""
+    # A later blank keeps the input before it. One at the start has none, and all candidates would get a false value.
+    driven = table.tensor(_driven_rows(table))
+    later = driven[torch.searchsorted(driven, starts)]
+    return torch.where((later < table.end[starts]) & (later <= starts + steps), later, starts)
+
+
+def _driven_rows(table: Table) -> np.ndarray:
+    """The rows in which every logged action and external is known, and then the number of rows."""
+    logs, known = table.logs, np.ones(table.logs.rows + 1, bool)
+    for name in logs.values.keys() & {*table.task.actions, *table.task.externals}:
+        known[:-1] &= ~np.isnan(logs.values[name]).any(1)
+    return np.flatnonzero(known)
