@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from revive.errors import ReviveError, writing
 from revive.files import replace_files
-from revive.logs.first_task.exports import read_exports
+from revive.logs.first_task.opening import read_exports
 from revive.logs.first_task.proposal import Proposal, propose
 from revive.logs.first_task.selection import Selection
 from revive.logs.first_task.text import reward_text, task_text

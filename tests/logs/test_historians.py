@@ -295,6 +295,8 @@ TIDY = {
     ),
     "a channel beside signals": plant(Value=RANDOM[0], Channel=np.where(RANDOM[1] < 0.5, "A", "B")),
     "many lost lines": plant()[RANDOM[0] > 0.35],
+    "working days": plant(Time=pd.bdate_range("2020-01-01", periods=ROWS)),
+    "a sequence with lost lines": plant(Phase=np.arange(ROWS) % 3 * 5.0)[RANDOM[0] > 0.1],
     "another zone": plant(UTC=TIMES - pd.Timedelta("2h"), Flow=RANDOM[0]),
     "a batch's start": plant(Started=TIMES.floor("4h"), Flow=RANDOM[0]),
     "signals named like flags": plant(

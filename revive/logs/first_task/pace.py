@@ -93,10 +93,14 @@ def _logged_on_change(steps: np.ndarray, values: np.ndarray, real: np.ndarray, r
     short, long = relative <= 1.2, relative >= _LONG
     if long.mean() < 0.05 or not short.any():
         return False
+    gaps = relative[long].round()
+    if np.median(gaps) > 2 and np.mean(gaps == np.median(gaps)) > _MOSTLY:  # such as weekends
+        return False
     # A deadband: the chance of no small change among so many is slight. A ramp has none either, but goes on in gaps.
     least, usual = changes[short].min(), np.median(changes[short])
     like_the_rest = np.mean(changes[long] >= least / 2) > 0.7 and np.median(changes[long]) < 1.5 * usual
-    if least > 0 and like_the_rest and (1 - 0.5 * least / usual) ** short.sum() < _CHANCE:
+    is_sequence = 2 < len(np.unique(values[:1000])) < 8  # its phases follow each other at every row
+    if least > 0 and like_the_rest and not is_sequence and (1 - 0.5 * least / usual) ** short.sum() < _CHANCE:
         return True
     over_two = np.abs(signed[:-1] + signed[1:])[short[:-1] & short[1:]][::2]
     if min(len(over_two), long.sum()) < 10 or changes[long].mean() >= 0.8 * over_two.mean():

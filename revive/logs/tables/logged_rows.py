@@ -11,7 +11,7 @@ from revive.logs.tables.timed_table import TimedTable
 from revive.logs.tables.timeline import lay_out, repeated, usual_step
 from revive.task import Column, Task
 
-_ONE_SCAN = 0.02  # of a period: stamps this close were made together
+_ONE_SCAN = 0.05  # of a period: stamps this close were made together
 _EVENTS: dict[str, tuple[Level, str, str]] = {
     "duplicate_stamp": ("warning", "line", "with duplicate stamps. None of the values there is used."),
     "fragment": ("warning", "leftover line", "between breaks in time. None of the values there is used."),
