@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from revive.errors import ReviveError
 from revive.logs.audit.audit import audit
 from revive.logs.reading import read_logs
-from revive.logs.tables import resampled_rows
+from revive.logs.tables.resampled import rows as resampled_rows
 from revive.task import with_externals
 
 nan = np.nan

@@ -8,8 +8,8 @@ import numpy as np
 
 from revive.errors import ReviveError
 from revive.logs.first_task.exports import Export
+from revive.logs.first_task.guesses.zones import guess_zone
 from revive.logs.first_task.rules import Rules, Signal
-from revive.logs.first_task.zones import guess_zone
 from revive.logs.tables.assembly import mixed_clocks
 from revive.task import Dialect, Layout, Marker, format_duration
 

@@ -5,13 +5,13 @@ from functools import cached_property
 
 import numpy as np
 
+from revive.logs.first_task.guesses.zones import Offsets
 from revive.logs.first_task.rules import plain
-from revive.logs.first_task.zones import Offsets
 from revive.logs.tables.cells import Cells
 from revive.logs.tables.quality import bad_rows
 from revive.logs.tables.shapes import SplitTable
 from revive.logs.tables.timed_table import TimedTable
-from revive.logs.tables.timeline import usual_step
+from revive.logs.tables.times.timeline import usual_step
 from revive.task import Dialect, Layout
 
 _MOST_OFF_PERIOD = 0.1  # of the steps

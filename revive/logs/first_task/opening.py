@@ -7,19 +7,24 @@ from typing import Any
 import numpy as np
 
 from revive.errors import ReviveError
-from revive.logs.first_task import long_tables, quality_columns
-from revive.logs.first_task.episodes import episode_column, is_running_status
 from revive.logs.first_task.exports import Export
+from revive.logs.first_task.guesses import long_tables, quality_columns
+from revive.logs.first_task.guesses.episodes import episode_column, is_running_status
+from revive.logs.first_task.guesses.time_columns import (
+    guess_order_or_unit,
+    guess_time_columns,
+    names_time,
+    own_time_columns,
+)
+from revive.logs.first_task.guesses.zones import offsets_in
 from revive.logs.first_task.selection import Selection, named
-from revive.logs.first_task.time_columns import guess_order_or_unit, guess_time_columns, names_time, own_time_columns
-from revive.logs.first_task.zones import offsets_in
 from revive.logs.tables.dialects import guess_decimal, guess_header
 from revive.logs.tables.formats import reader_for
 from revive.logs.tables.readers import Header, RawTable, Reader
 from revive.logs.tables.shapes import SplitTable, split_long, split_wide
 from revive.logs.tables.timed_table import by_label
-from revive.logs.tables.timeline import why_repeated
-from revive.logs.tables.timestamps import read_timestamps
+from revive.logs.tables.times.timeline import why_repeated
+from revive.logs.tables.times.timestamps import read_timestamps
 from revive.task import Dialect, Layout, folded
 
 

@@ -17,7 +17,7 @@ from revive.logs.first_task.profiles import Profile, profile
 from revive.logs.first_task.rules import Signal
 from revive.logs.first_task.selection import ROLES, Selection
 from revive.logs.first_task.weekly import can_show_weeks, weekly_gain
-from revive.logs.tables.resampling import Readings
+from revive.logs.tables.resampled.readings import Readings
 from revive.task import WEEKDAYS, Layout, Marker, short_names
 
 LAB = "lab"

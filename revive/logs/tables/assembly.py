@@ -13,7 +13,7 @@ from revive.logs.logs import Logs
 from revive.logs.recording import narrowed
 from revive.logs.tables.columns import check_supplied, open_table, split_table, table_columns
 from revive.logs.tables.logged_rows import LoggedRows
-from revive.logs.tables.resampled_rows import ResampledRows
+from revive.logs.tables.resampled.rows import ResampledRows
 from revive.logs.tables.shapes import SplitTable
 from revive.task import Task
 

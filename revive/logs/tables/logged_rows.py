@@ -8,7 +8,7 @@ from revive.errors import ReviveError
 from revive.logs.findings import Level, counted
 from revive.logs.logs import Logs, Source
 from revive.logs.tables.timed_table import TimedTable
-from revive.logs.tables.timeline import lay_out, repeated, usual_step
+from revive.logs.tables.times.timeline import lay_out, repeated, usual_step
 from revive.task import Column, Task
 
 _ONE_SCAN = 0.05  # of a period: stamps this close were made together

@@ -14,7 +14,7 @@ from revive.logs.tables.cells import Chunks, coded, has_text, numbers_or_text, o
 from revive.logs.tables.dialects import MAX_COLUMNS
 from revive.logs.tables.readers import RawTable
 from revive.logs.tables.timed_table import TimedTable, by_label, episodes_of, stamps_of
-from revive.logs.tables.timestamps import Timestamps
+from revive.logs.tables.times.timestamps import Timestamps
 from revive.task import Dialect, Layout, folded
 
 _SLIGHT_DISORDER = 300  # seconds

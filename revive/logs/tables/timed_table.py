@@ -12,9 +12,9 @@ from revive.logs.findings import Finding, counted, name_rows
 from revive.logs.tables.cells import Cells, as_text, coded, number_advice
 from revive.logs.tables.quality import bad_rows, plainly_bad
 from revive.logs.tables.readers import RawTable
-from revive.logs.tables.summer_time import to_instants
-from revive.logs.tables.timeline import usual_step, why_repeated
-from revive.logs.tables.timestamps import Timestamps, read_timestamps
+from revive.logs.tables.times.summer_time import to_instants
+from revive.logs.tables.times.timeline import usual_step, why_repeated
+from revive.logs.tables.times.timestamps import Timestamps, read_timestamps
 from revive.task import Column, Layout, format_duration
 
 _MAX_UNSTAMPED_SHARE = 0.02

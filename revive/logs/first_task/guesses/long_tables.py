@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from revive.errors import ReviveError
-from revive.logs.first_task.quality_columns import may_be_quality
-from revive.logs.first_task.time_columns import some_cells
+from revive.logs.first_task.guesses.quality_columns import may_be_quality
+from revive.logs.first_task.guesses.time_columns import some_cells
 from revive.logs.tables.cells import Cells, Chunks, coded, has_text, one_type
 from revive.logs.tables.dialects import CLOCK, DATE, MAX_COLUMNS, mostly
 from revive.logs.tables.readers import RawTable
 from revive.logs.tables.shapes import SplitTable
-from revive.logs.tables.timestamps import read_timestamps
+from revive.logs.tables.times.timestamps import read_timestamps
 from revive.task import folded, shorten
 
 _TAG = re.compile(

@@ -11,10 +11,10 @@ from revive.errors import ReviveError
 from revive.logs.clock import stamp_text
 from revive.logs.faults.detection import absurd
 from revive.logs.findings import Finding, counted, name_rows
-from revive.logs.tables.resampling import Readings
+from revive.logs.tables.resampled.readings import Readings
 from revive.logs.tables.shapes import SplitTable
 from revive.logs.tables.timed_table import by_label
-from revive.logs.tables.timeline import why_repeated
+from revive.logs.tables.times.timeline import why_repeated
 from revive.task import Column, Layout
 
 _MOST_CONFLICTS = 0.2  # of a signal's readings

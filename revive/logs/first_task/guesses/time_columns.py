@@ -14,8 +14,8 @@ from revive.errors import ReviveError
 from revive.logs.tables.cells import Cells, Chunks, as_text
 from revive.logs.tables.dialects import CLOCK, DATE, mostly
 from revive.logs.tables.readers import RawTable
-from revive.logs.tables.timeline import usual_step
-from revive.logs.tables.timestamps import AmbiguousDates, read_timestamps
+from revive.logs.tables.times.timeline import usual_step
+from revive.logs.tables.times.timestamps import AmbiguousDates, read_timestamps
 from revive.task import Dialect, Layout, folded, shorten
 
 _PLAINLY_TIME = {"time", "timestamp", "elapsed", "sec", "secs", "seconds", "minutes", "hours", "zeit"}

@@ -9,7 +9,7 @@ from revive.logs.calendar import both_readings
 from revive.logs.clock import stamp_text
 from revive.logs.findings import counted, name_rows
 from revive.logs.tables.readers import RawTable
-from revive.logs.tables.timeline import usual_step
+from revive.logs.tables.times.timeline import usual_step
 
 _OTHER_CLOCK = (
     "If the logger ignores summer time, add its offset to the stamps, or give that as `zone`, as in UTC+01:00."

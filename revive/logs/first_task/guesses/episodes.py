@@ -8,7 +8,7 @@ import numpy as np
 from revive.logs.tables.cells import BLANKS, coded
 from revive.logs.tables.quality import flag_key
 from revive.logs.tables.readers import RawTable
-from revive.logs.tables.timeline import usual_step
+from revive.logs.tables.times.timeline import usual_step
 from revive.task import folded, shorten
 
 _EPISODE = re.compile(r"(episode|batch|run|trial|experiment|trajectory|traj)(_?(id|no|nr|number))?")

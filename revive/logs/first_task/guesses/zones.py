@@ -12,7 +12,7 @@ import pyarrow as pa
 from revive.logs.calendar import utc_offsets
 from revive.logs.tables.cells import as_text
 from revive.logs.tables.readers import RawTable
-from revive.logs.tables.timestamps import read_timestamps
+from revive.logs.tables.times.timestamps import read_timestamps
 
 _OFFSET = re.compile(r".*:\d\d(?:[.,]\d+)?(?: ?[AaPp][Mm])? ?(?:([-+])(\d\d):?(\d\d)?|Z|UTC)")
 _SAMPLE = 2000

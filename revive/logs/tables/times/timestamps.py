@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from revive.errors import ReviveError
 from revive.logs.tables.cells import Cells, Chunks, as_text
 from revive.logs.tables.dialects import guess_time_format
-from revive.logs.tables.zone_names import named_offsets, names_zones, without_names
+from revive.logs.tables.times.zone_names import named_offsets, names_zones, without_names
 from revive.task import DATE_ORDERS, EPOCHS, Dialect
 
 _MAX_FORMATS = 6

@@ -10,10 +10,10 @@ from revive.logs.calendar import utc_offsets
 from revive.logs.clock import name_times, stamp_text
 from revive.logs.findings import Finding, Level, counted
 from revive.logs.logs import Logs, Source
-from revive.logs.tables.recordings import ReadFile, Recording, recordings
-from revive.logs.tables.resampling import Readings, on_one_scan, resample, rounding
+from revive.logs.tables.resampled.readings import Readings, on_one_scan, resample, rounding
+from revive.logs.tables.resampled.recordings import ReadFile, Recording, recordings
 from revive.logs.tables.shapes import SplitTable
-from revive.logs.tables.timeline import lay_out
+from revive.logs.tables.times.timeline import lay_out
 from revive.task import Column, Task, format_duration, resampling_rules
 
 MAX_RESAMPLED_CELLS = 2**28

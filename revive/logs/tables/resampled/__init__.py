@@ -1,0 +1,1 @@
+"""Readings at any times, brought to evenly spaced rows."""

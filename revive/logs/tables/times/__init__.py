@@ -1,0 +1,1 @@
+"""From a time column to instants, and from instants to trajectories."""
