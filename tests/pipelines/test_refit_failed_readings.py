@@ -57,7 +57,9 @@ def test_failed_readings_are_named_and_left_out(tank, name, value, tmp_path):
     new = table(2)
     new.loc[400:, name] = value or new[name][400]
     (warning,), blanks = refitted(tank, [new], tmp_path / "run", {"data.mask_faults": True})
-    assert all(part in warning for part in (repr(name), "from 2024-03-02 06:40 to 2024-03-02 09:59", "left out"))
+    assert all(
+        part in warning for part in (repr(name), "from 2024-03-02 06:40 UTC to 2024-03-02 09:59 UTC", "left out")
+    )
     assert blanks == {name: 200}
     assert (read(tmp_path / "run", "refit")["half_life"], read(tmp_path / "run", "refit")["verdict"]) == (0, "unclear")
     assert read(tmp_path / "run")["scaling"][name][0]["logged_low"] > 0
