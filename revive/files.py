@@ -3,7 +3,7 @@
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -89,6 +89,24 @@ def folder_made(path: Path) -> Iterator[None]:
             with suppress(OSError):
                 each.rmdir()
         raise
+
+
+@contextmanager
+def claimed(folder: Path, names: Iterable[str], make: Callable[[Path], object]) -> Iterator[Path]:
+    """The first free name in the folder, which no other process can then take. If the block fails, it is removed.
+
+    `make` creates the file or folder, and raises FileExistsError if it is there. `names` must not run out.
+    """
+    with folder_made(folder):
+        for name in names:
+            with suppress(FileExistsError):
+                make(path := folder / name)
+                break
+        try:
+            yield path
+        except BaseException:
+            discard(path)
+            raise
 
 
 @contextmanager

@@ -10,3 +10,8 @@ def forward_filled(cells: np.ndarray) -> np.ndarray:
         return cells
     rows = np.arange(len(cells)).reshape(-1, *[1] * (cells.ndim - 1))
     return np.take_along_axis(cells, np.maximum.accumulate(np.where(blank, 0, rows)), 0)
+
+
+def hashable(cells: np.ndarray) -> np.ndarray:
+    """With one and the same NaN in every blank, so that all blanks hash alike."""
+    return np.where(np.isnan(cells), np.nan, cells)

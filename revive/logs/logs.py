@@ -7,6 +7,7 @@ from datetime import tzinfo
 
 import numpy as np
 
+from revive.logs.blanks import hashable
 from revive.logs.findings import Finding
 from revive.task import Stack
 
@@ -103,7 +104,7 @@ class Logs:
         for name, array in sorted(self.values.items()):
             digest.update(repr((name, array.shape)).encode())
             for block in (array[rows] for rows in self.blocks()):
-                digest.update(np.where(np.isnan(block), np.nan, block).astype("<f8").tobytes())  # all NaNs hash alike
+                digest.update(hashable(block).astype("<f8").tobytes())
         return digest.hexdigest()
 
     def following(self, name: str, rows: slice = slice(None)) -> np.ndarray:

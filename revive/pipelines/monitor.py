@@ -1,7 +1,6 @@
 """`revive.monitor`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
@@ -15,7 +14,7 @@ from revive.evaluation.monitoring.page import build_page
 from revive.evaluation.monitoring.screening import screen
 from revive.evaluation.monitoring.sentences import sentences_of
 from revive.evaluation.monitoring.summary import summarise
-from revive.files import discard, folder_made, replace_files
+from revive.files import claimed, replace_files
 from revive.logs.sources import Data, File
 from revive.memory import out_of_memory_explained
 from revive.pipelines.shadow import ShadowPlay
@@ -62,16 +61,7 @@ def monitor(
     return figures | {"page": str(path)}
 
 
-@contextmanager
-def _new_file(folder: Path, stem: str) -> Iterator[Path]:
-    """Made empty under a free name, which no other process can then take. If the block fails, it is removed."""
-    with folder_made(folder):
-        for number in count(1):
-            with suppress(FileExistsError):
-                (path := folder / (f"{stem}_{number}.html" if number > 1 else f"{stem}.html")).touch(exist_ok=False)
-                break
-        try:
-            yield path
-        except BaseException:
-            discard(path)
-            raise
+def _new_file(folder: Path, stem: str) -> AbstractContextManager[Path]:
+    """Made empty under a free name."""
+    names = (f"{stem}_{number}.html" if number > 1 else f"{stem}.html" for number in count(1))
+    return claimed(folder, names, lambda path: path.touch(exist_ok=False))

@@ -1,7 +1,7 @@
 """Where a run keeps its policies: `policies/1`, `policies/2` and so on. None is ever overwritten."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import count
 from numbers import Integral
@@ -20,7 +20,7 @@ from revive.control.reward import RewardSource, read_reward
 from revive.control.verdict import Verdict
 from revive.dataset import Scale, scaling_from_json
 from revive.errors import ReviveError
-from revive.files import discard, folder_made
+from revive.files import claimed
 from revive.store.files import FORMAT, damaged, read_record, write_files, write_record
 from revive.store.format_1 import upgrade_settings
 from revive.store.run_folder import RunFolder
@@ -144,19 +144,10 @@ def read_scaling(run: RunFolder) -> tuple[Task, dict[str, Scale]]:
     return task, scaling_from_json(task, record.scaling)
 
 
-@contextmanager
-def next_folder(parent: Path) -> Iterator[Path]:
+def next_folder(parent: Path) -> AbstractContextManager[Path]:
     """Made with the next free number, which no other process can then take. If the block fails, it is removed."""
-    with folder_made(parent):
-        for number in count(max((int(path.name) for path in _numbered(parent)), default=0) + 1):
-            with suppress(FileExistsError):
-                (path := parent / str(number)).mkdir()
-                break
-        try:
-            yield path
-        except BaseException:
-            discard(path)
-            raise
+    numbers = count(max((int(path.name) for path in _numbered(parent)), default=0) + 1)
+    return claimed(parent, map(str, numbers), Path.mkdir)
 
 
 def _read_run(run: RunFolder) -> RunRecord:

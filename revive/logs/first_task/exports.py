@@ -61,6 +61,10 @@ class Export:
         steps = np.concatenate([table.steps(self.period or np.inf) for table in self.tables])
         return float(np.sum(steps > 1.5) / max(len(steps), 1))
 
+    @cached_property
+    def end(self) -> float:
+        return float(max(seconds[-1] for file in self.files for seconds in file.stamps.values()))
+
     def is_even(self, period: float | None) -> bool:
         """Whether each line can be a row at this period."""
         if self.layout.resamples or period is None:

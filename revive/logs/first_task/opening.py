@@ -9,7 +9,7 @@ import numpy as np
 from revive.errors import ReviveError
 from revive.logs.first_task.exports import Export
 from revive.logs.first_task.guesses import long_tables, quality_columns
-from revive.logs.first_task.guesses.episodes import episode_column, is_running_status
+from revive.logs.first_task.guesses.episodes import episode_column, is_running_status, may_be_status
 from revive.logs.first_task.guesses.time_columns import (
     guess_order_or_unit,
     guess_time_columns,
@@ -132,7 +132,7 @@ class _Group:
 
     def _find_episodes(self) -> None:
         name, dialect = self.layout.episode, self.layout.dialect
-        if name is None or "episode" in self.flags:
+        if name is None or "episode" in self.flags or not may_be_status(name):
             return
         for table in self.tables:
             columns = [table.columns[time] for time in dialect.time]

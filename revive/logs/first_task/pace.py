@@ -71,7 +71,7 @@ def pace_of(seconds: np.ndarray, values: np.ndarray, files: np.ndarray, runs: np
         evenness=float(usual.mean()),
         filled=bool(filled),
         repeats=bool(np.mean(changes[usual] == 0) > 0.1),
-        on_change=_logged_on_change(steps[:_SAMPLE], values[: _SAMPLE + 1], real[:_SAMPLE], relative[:_SAMPLE]),
+        on_change=_logged_on_change(values[: _SAMPLE + 1], real[:_SAMPLE], relative[:_SAMPLE]),
         drifts=_drifts(changes[(relative >= _LONG) & (steps < 0.98 * steps.max())]),  # the longest may be heartbeats
         longest=max(float(steps.max()), tail),
         rest=float(steps[rests].max(initial=tail if at_end[-1] else 0)),
@@ -86,7 +86,7 @@ def _drifts(changes: np.ndarray) -> bool | None:
     return True if small > 0.1 else False if small < 0.05 else None
 
 
-def _logged_on_change(steps: np.ndarray, values: np.ndarray, real: np.ndarray, relative: np.ndarray) -> bool:
+def _logged_on_change(values: np.ndarray, real: np.ndarray, relative: np.ndarray) -> bool:
     """Rows that were merely lost leave small changes between the others, and larger changes across the gaps."""
     signed = np.diff(values)[real]
     changes, relative = np.abs(signed), relative[: len(signed)]

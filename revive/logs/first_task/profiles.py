@@ -63,9 +63,8 @@ def profile(export: Export, name: str, given: list[Marker], known: Collection[Ma
         if export.dialect.time:
             files = np.repeat(np.arange(len(tables)), [len(each.order) for each in tables])
             runs = np.zeros(len(follows)) if export.dated and not export.layout.episode else np.cumsum(~follows)
-            end = max(each[-1] for file in export.files for each in file.stamps.values())
             read = ~np.isnan(result.values)
-            result.pace = pace_of(result.seconds[read], result.values[read], files[read], runs[read], end)
+            result.pace = pace_of(result.seconds[read], result.values[read], files[read], runs[read], export.end)
     return result
 
 

@@ -111,8 +111,7 @@ class Rules:
         if states and all(map(self.is_scanned, states)):
             longest = 1.5 * min(each.pace.slowest for each in states if each.pace)
         else:
-            longer = np.append(period, silences[len(silences) // 2 :]).clip(min=period)
-            longer[0] = longer[1]
+            longer = silences[len(silences) // 2 :].clip(min=period)
             breaks = np.flatnonzero(longer[1:] > _OUTAGE * longer[:-1])
             longest = _rounded_up(2 * longer[breaks[0] if len(breaks) else -1])
         return int(np.clip(np.ceil(longest / period), Layout.longest_gap, MAX_GAP_ROWS))

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
 from revive.errors import ReviveError
 from revive.logs.findings import Finding, counted, name_rows
-from revive.logs.tables.cells import Chunks, numbers_or_text
+from revive.logs.tables.cells import Chunks, has_text, numbers_or_text
 from revive.logs.tables.readers import Header, RawTable, Reader, Rows
 from revive.task import Dialect
 
@@ -121,5 +120,5 @@ def _any_text(columns: Iterable[pa.Array], rows: int) -> np.ndarray:
     for column in columns:
         if found.all():
             break
-        found |= pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy(zero_copy_only=False)
+        found |= has_text(column)
     return found

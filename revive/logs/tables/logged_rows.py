@@ -5,6 +5,7 @@ import hashlib
 import numpy as np
 
 from revive.errors import ReviveError
+from revive.logs.blanks import hashable
 from revive.logs.findings import Level, counted
 from revive.logs.logs import Logs, Source
 from revive.logs.tables.timed_table import TimedTable
@@ -32,31 +33,25 @@ class LoggedRows:
         self.tables = sorted(tables, key=lambda table: table.seconds[0]) if tables[0].dated else tables
         self.offsets = np.cumsum([0, *(len(table.order) for table in self.tables)])
         seconds = np.concatenate([table.seconds for table in self.tables])
-        self.origin = seconds[0]
-        self.timeline = lay_out((seconds - self.origin) / self.period, self._segments(), task.data)
+        self.timeline = lay_out((seconds - seconds[0]) / self.period, self._segments(), task.data)
         self._report()
         if not len(self.timeline.kept):
             raise ReviveError(
                 f"{tables[0].name}: no {task.data.shortest} rows follow each other within one episode. "
                 "Check `time`, `period` and `episode` in the task file's `data` section."
             )
-        self.stamps = self.origin + self.timeline.ticks * self.period
-        self.stamps[self.timeline.rows] = seconds[self.timeline.kept]
+        self.stamps = self.timeline.stamps(seconds, self.period)
         self.digests = [hashlib.sha256(np.ascontiguousarray(table.seconds).data) for table in self.tables]
         self.joins: dict[tuple[int, ...], np.ndarray] = {}
 
     def column(self, column: Column) -> np.ndarray:
         if column.name not in self.tables[0].raw.columns:
             return self._second_column(column)
-        values = np.full(len(self.stamps), np.nan)
-        values[self.timeline.rows] = self._main_column(column)[self.timeline.kept]
-        return values
+        return self.timeline.spread(self._main_column(column))
 
     def logs(self, values: dict[str, np.ndarray]) -> Logs:
-        timeline, count = self.timeline, len(self.stamps)
-        lines = np.zeros(count, np.int32)
-        lines[timeline.rows] = np.concatenate([each.raw.lines[each.order] for each in self.tables])[timeline.kept]
-        begins = np.append(timeline.rows, count)[np.searchsorted(timeline.kept, self.offsets)].tolist()
+        timeline, begins = self.timeline, self.timeline.rows_from(self.offsets)
+        lines = timeline.spread(np.concatenate([each.raw.lines[each.order] for each in self.tables]), np.int32(0))
         sources = tuple(
             Source(table.name, begin, end, digest.hexdigest())
             for table, begin, end, digest in zip(self.tables, begins, begins[1:], self.digests, strict=False)
@@ -98,7 +93,7 @@ class LoggedRows:
     def _main_column(self, column: Column) -> np.ndarray:
         pieces = [table.take(column, self.task.data) for table in self.tables]
         for digest, piece in zip(self.digests, pieces, strict=True):
-            digest.update(np.where(np.isnan(piece), np.nan, piece).data)  # all NaNs hash alike
+            digest.update(hashable(piece).data)
         return np.concatenate(pieces)
 
     def _second_column(self, column: Column) -> np.ndarray:

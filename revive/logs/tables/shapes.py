@@ -62,7 +62,7 @@ def split_wide(table: RawTable, names: Collection[str], layout: Layout, uneven: 
     parts: dict[str, TimedTable] = {}
     for time, members in groups.items():
         if own := _stamped_by(table, time, members, layout) if by_tag else table:
-            timed = TimedTable.of(own, layout.episode, layout.zone, uneven=uneven or by_tag)
+            timed = TimedTable.of(own, layout.episode, layout.zone, uneven)
             parts |= dict.fromkeys(members, replace(timed, blank_fails=by_tag))
     for name in set(names) - parts.keys():
         del table.columns[name]
@@ -108,7 +108,7 @@ def split_long(table: RawTable, choose: Choice, layout: Layout) -> SplitTable:
     order, borders = np.argsort(codes, kind="stable"), np.append(0, np.bincount(codes, minlength=len(tags)).cumsum())
     tags = [tag if end > begin else "" for tag, begin, end in zip(tags, borders, borders[1:], strict=False)]
     chosen, parts = choose(tags), {}
-    flags = {name: name for name in map(layout.quality_of, chosen) if name and name in table.columns}
+    flags = {name for name in map(layout.quality_of, chosen) if name and name in table.columns}
     arrays = {name: one_type(table.columns.pop(name), dialect) for name in flags}
     readings = _first_filled([table.columns.pop(name) for name in dialect.value], dialect)
     direction = _direction(stamps.seconds)

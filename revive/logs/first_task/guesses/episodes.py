@@ -19,11 +19,15 @@ def episode_column(names: Collection[str]) -> str | None:
     return next((name for name in names if _EPISODE.fullmatch(shorten(name))), None)
 
 
+def may_be_status(name: str) -> bool:
+    return shorten(name) == "run"
+
+
 def is_running_status(table: RawTable, name: str, seconds: np.ndarray | None) -> bool:
     """Whether a column called Run says that a machine runs. It then has two values, and time goes on across them."""
     labels = coded(table.columns[name])[1]
     keys = {flag_key(label) for label in labels if folded(label) not in BLANKS}
-    if shorten(name) != "run" or not keys <= _ON_OFF:
+    if not keys <= _ON_OFF:
         return False
     changes = np.flatnonzero(np.diff(coded(table.columns[name], fill=True)[0]))
     if seconds is None:

@@ -137,13 +137,15 @@ def machine_column(file: SplitTable, lines: np.ndarray, others: Mapping[str, Chu
     `lines` are those of the whole table.
     """
     busiest = sorted(file.tables, key=lambda part: -len(part.order))[:_TRIED_TAGS]
-    for name, chunks in others.items():
-        with contextlib.suppress(ValueError, NotImplementedError):
-            codes, labels = coded(chunks)
-            for part in busiest if 1 < len(labels) <= len(codes) / 20 else ():
-                order = part.order[np.lexsort((part.seconds, part.episodes))]
-                own = codes[np.searchsorted(lines, part.raw.lines[order])]
-                is_label = not any(re.fullmatch(r"-?\d*[.,]\d+", label) for label in labels[:100])
-                if is_label and len(own) > 10 and np.mean(np.diff(own) != 0) > 0.3:
-                    return name
+    for name in others:
+        codes, labels = np.zeros(0, np.int32), list[str]()
+        with contextlib.suppress(ValueError, NotImplementedError):  # a type with no text, such as a list
+            codes, labels = coded(others[name])
+        if not 1 < len(labels) <= len(codes) / 20 or any(re.fullmatch(r"-?\d*[.,]\d+", each) for each in labels[:100]):
+            continue
+        for part in busiest:
+            order = part.order[np.lexsort((part.seconds, part.episodes))]
+            own = codes[np.searchsorted(lines, part.raw.lines[order])]
+            if len(own) > 10 and np.mean(np.diff(own) != 0) > 0.3:
+                return name
     return None

@@ -46,7 +46,7 @@ def offsets_in(table: RawTable) -> Offsets:
 
 
 def guess_zone(tables: Sequence[Offsets]) -> tuple[str | None, str]:
-    """The zone, if the first table with any local offset shows it, and what to tell the user."""
+    """The zone, if the tables name it or their offsets show it, and what to tell the user."""
     ask = "If the plant keeps another time, give its zone with --zone, such as Europe/Berlin."
     for name in (key for offsets in tables for key in offsets if isinstance(key, str)):
         if name in available_timezones() and "UTC" not in name:

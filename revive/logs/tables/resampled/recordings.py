@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from revive.errors import ReviveError
+from revive.logs.blanks import hashable
 from revive.logs.clock import stamp_text
 from revive.logs.faults.detection import absurd
 from revive.logs.findings import Finding, counted, name_rows
@@ -42,7 +43,7 @@ class ReadFile:
             for label, own in _readings(table, column, layout, column.name in blended):
                 readings[label][column.name] = own
                 for array in (own.seconds, own.values):
-                    digest.update(np.where(np.isnan(array), np.nan, array).data)  # all NaNs hash alike
+                    digest.update(hashable(array).data)
         return cls(table, dict(readings), digest.hexdigest(), _turns(table, layout))
 
 

@@ -65,16 +65,12 @@ class ResampledRows:
         self._report_stale()
 
     def column(self, column: Column) -> np.ndarray:
-        values = np.full(len(self.stamps), np.nan)
-        logged = np.concatenate([piece.values[self.positions[column.name]] for piece in self.pieces])
-        values[self.timeline.rows] = logged[self.timeline.kept]
-        return values
+        at = self.positions[column.name]
+        return self.timeline.spread(np.concatenate([piece.values[at] for piece in self.pieces]))
 
     def logs(self, values: dict[str, np.ndarray]) -> Logs:
-        timeline, count = self.timeline, len(self.stamps)
-        lines = np.zeros(count, np.int32)
-        lines[timeline.rows] = 1
-        begins = np.append(timeline.rows, count)[np.searchsorted(timeline.kept, self.offsets)].tolist()
+        timeline, begins = self.timeline, self.timeline.rows_from(self.offsets)
+        lines = timeline.spread(np.ones(self.offsets[-1], np.int32), np.int32(0))
         sources: dict[ReadFile, Source] = {}
         for piece, begin, end in zip(self.pieces, begins, begins[1:], strict=False):
             if end > begin:
@@ -185,8 +181,7 @@ class ResampledRows:
                 f"{format_duration(self.period)} apart. If those times are wrong, set `time_format` or `time_unit` in "
                 "the task file's `data` section. Otherwise check `period`, `longest_gap` and `resample` there."
             )
-        self.stamps = seconds[0] + self.timeline.ticks * self.period
-        self.stamps[self.timeline.rows] = seconds[self.timeline.kept]
+        self.stamps = self.timeline.stamps(seconds, self.period)
         names = np.array([piece.file.table.name for piece in pieces])
         for kind, (level, noun, text) in _EVENTS.items():
             entries = self.timeline.events.get(kind, self.offsets[:0])

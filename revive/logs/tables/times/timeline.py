@@ -20,6 +20,22 @@ class Timeline:
     events: dict[str, np.ndarray]
     """Lines that were dropped (`duplicate_stamp`, `fragment`), or that follow a `gap`, `long_gap` or `jump`."""
 
+    def spread(self, values: np.ndarray, blank: float | np.generic = np.nan) -> np.ndarray:
+        """From a value for each line to one for each row. Masked rows get `blank`, which also sets the type."""
+        by_row = np.full(len(self.ticks), blank)
+        by_row[self.rows] = values[self.kept]
+        return by_row
+
+    def stamps(self, seconds: np.ndarray, period: float) -> np.ndarray:
+        """Each row's time, from that of each line. The ticks count from the first line."""
+        stamps = seconds[0] + self.ticks * period
+        stamps[self.rows] = seconds[self.kept]
+        return stamps
+
+    def rows_from(self, lines: np.ndarray) -> list[int]:
+        """The row of the first kept line from each of these on, or else the number of rows."""
+        return np.append(self.rows, len(self.ticks))[np.searchsorted(self.kept, lines)].tolist()
+
 
 def lay_out(ticks: np.ndarray, segment: np.ndarray, layout: Layout) -> Timeline:
     """`ticks` is each line's time in periods. A trajectory never spans two values of `segment`."""
