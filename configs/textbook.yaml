@@ -28,3 +28,4 @@ adversarial:
   matcher: {backbone: res, width: 256, depth: 4, activation: relu, sample: false, steps: 1, tries: 1, r1_penalty: 0, lr: 0.0006}
   value: {backbone: mlp, width: 256, depth: 4, activation: leakyrelu}
 selection: {measure: mae}
+run: {bfloat16: true}  # on a GPU; the textbook loop stays in float32

@@ -72,7 +72,7 @@ class Adversarial(Phase):
         self._handover = self._warm_up + int(in_turn * _SVG_SHARE * (self.steps - self._warm_up))
         self._stages = _Stage(by_svg, self._warm_up, self._handover), _Stage(by_ppo, self._handover, self.steps)
         self._std_step = context.accelerate("std adaptation", self._adapt_std)
-        if context.settings.run.accelerate and has_bfloat16(context.device):
+        if context.settings.run.bfloat16 and has_bfloat16(context.device):
             lower_precision(self, simulator, context)
 
     def advance(self, step: int) -> Metrics:

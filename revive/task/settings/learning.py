@@ -284,7 +284,9 @@ class RunSettings(Section):
     checkpoints: int = Field(default=10, ge=1)
     """Checkpoints in each phase, evenly spaced. Only the latest is kept."""
     accelerate: bool = True
-    """On a GPU, capture steps as CUDA graphs and multiply hidden layers in bfloat16."""
+    """On a GPU, capture steps as CUDA graphs."""
+    bfloat16: bool = False
+    """On a GPU that has bfloat16, the adversarial phase of `revive train` multiplies hidden layers in it."""
     patience: int = Field(default=50, ge=1)
     """Training stops with an error when this many steps in a row have a gradient that is not finite."""
 
