@@ -18,6 +18,10 @@ class RecordedGraphs:
     def warm_up(self, step):
         return step()
 
+    def replayed(self, operation):
+        """What a replay runs for it. With None, its results stay as the capture left them."""
+        return operation
+
     def capture(self, step):
         self.captures += 1
         states = [generator.get_state() for generator in self.generators]
@@ -31,7 +35,9 @@ class RecordedGraphs:
         def replay():
             self.replays += 1
             for operation, args, kwargs, results in tape.operations:
-                for result, fresh in zip(results, tree_leaves(operation(*args, **kwargs)), strict=True):
+                if (replayed := self.replayed(operation)) is None:
+                    continue
+                for result, fresh in zip(results, tree_leaves(replayed(*args, **kwargs)), strict=True):
                     if result is not None and result.data_ptr() != fresh.data_ptr():
                         result.copy_(fresh)
             return outputs

@@ -1,12 +1,14 @@
 """Each test of a captured step runs against a stand-in on the CPU, and against CUDA graphs where there is a GPU."""
 
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 import torch
 from data_plants import warnings_logged
 from plants import BACKBONES, PLAIN, PLANTS, SQUARED_LOSS, Plant, draw, scramble, train, weights
 from recorded_graphs import RecordedGraphs
+from waiting_calls import NOT_WAITING, WAITING, differentiated
 
 from revive.errors import ReviveError
 from revive.learn.adversarial import phase as adversarial_phase
@@ -17,7 +19,7 @@ from revive.model.backbones import Backbone
 from revive.task.settings.learning import RunSettings
 from revive.training.gpu import acceleration
 from revive.training.gpu.acceleration import WARM_UP, Accelerator, choose_acceleration
-from revive.training.gpu.cuda_graphs import CudaGraphs
+from revive.training.gpu.cuda_graphs import CudaGraphs, StepRefused
 from revive.training.gpu.host_watch import HostWatch
 from revive.training.phase import eager
 from revive.training.process_group import ProcessGroup
@@ -46,7 +48,7 @@ def running(learner, accelerate):
     return learner
 
 
-def in_float32(plant, settings, device):
+def eager_learner(plant, settings, device):
     return plant.learner(settings | {"run.accelerate": False}, device=device)
 
 
@@ -85,6 +87,8 @@ def test_no_kind_of_step_waits_for_the_host():
         ("state space and gaps", {"adversarial.adapt_std": "max"}),
         ("state-space measurement", {"adversarial.generator": "svg", "free_run.steps": 1}),
         ("cut stacks and a frozen node", {}),
+        ("physics and gaps", {"adversarial.generator": "svg", "free_run.steps": 1}),
+        ("denoisers", {}),
     ],
 )
 def test_no_kind_of_graph_waits_for_the_host(kind, settings):
@@ -124,6 +128,28 @@ def test_the_watch_finds_each_way_to_the_host(step, fault):
     assert fault in watch.fault
 
 
+@pytest.mark.parametrize("call", WAITING + NOT_WAITING)
+def test_the_watch_finds_waits_inside_kernels_and_derivatives(call):
+    watch = HostWatch(CPU)
+    watch.run(differentiated(call, CPU))
+    assert (watch.fault or "").startswith("waits") == (call in WAITING)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_the_watch_finds_a_tensor_that_is_replaced_in_each_call(in_place):
+    watch, kept = HostWatch(CPU), {"sum": torch.zeros(2)}
+    for _ in range(2):
+        watch.run(lambda: kept.update(sum=kept["sum"].add_(1) if in_place else kept["sum"] + 1))
+    assert watch.fault == (None if in_place else "keeps a new tensor from each call for the next")
+
+
+def test_the_watch_finds_a_step_that_writes_to_tensors_in_turn():
+    watch, tensors = HostWatch(CPU), iter([torch.zeros(2), torch.zeros(2)])
+    for _ in range(2):
+        watch.run(lambda: next(tensors).add_(1))
+    assert watch.fault == "does not write to the same tensors in each call"
+
+
 @pytest.mark.parametrize(
     ("step", "found"),
     [
@@ -150,7 +176,8 @@ def test_the_watch_finds_tensors_that_are_not_on_the_device(step, found):
 )
 def test_a_captured_run_equals_the_eager_one(plant, settings, device):
     settings = settings | {"cloning.steps": 6, "adversarial.rounds": 6, "selection.quick_every": 1}
-    plain, (fast, graphs) = in_float32(plant, settings, device), accelerated(in_float32(plant, settings, device))
+    plain = eager_learner(plant, settings, device)
+    fast, graphs = accelerated(eager_learner(plant, settings, device))
     with warnings_logged() as warnings:
         expected, found = train(plain).lines, train(fast).lines
     assert not warnings
@@ -176,7 +203,7 @@ def test_replays_draw_fresh_noise_follow_a_new_seed_and_keep_earlier_results(dev
 
 @on_both
 def test_replays_obey_the_gate(device):
-    learner, _ = accelerated(in_float32(PLAIN, {"adversarial.rounds": 9, "adversarial.gate.window": 0}, device))
+    learner, _ = accelerated(eager_learner(PLAIN, {"adversarial.rounds": 9, "adversarial.gate.window": 0}, device))
     phase = Adversarial(learner.simulator, learner.context)
     for step in range(1, WARM_UP + 2):
         phase.advance(step)
@@ -191,7 +218,7 @@ def test_replays_obey_the_gate(device):
 
 @on_both
 def test_replays_obey_the_learning_rate(device):
-    learner, _ = accelerated(in_float32(PLAIN, {"cloning.steps": 100}, device))
+    learner, _ = accelerated(eager_learner(PLAIN, {"cloning.steps": 100}, device))
     phase, moves = Cloning(learner.simulator, learner.context), []
     for step in [*[3] * (WARM_UP + 2), 100]:  # the schedule's peak, then its end
         before = weights(learner.simulator)
@@ -211,18 +238,19 @@ def ruled(body):
         (PLANTS["numpy expert"], "cost() in "),
         (ruled("data['u'] / data['u'].abs().max().item()"), "rules.py waits for a tensor's values"),
         (ruled("data['u'] * np.random.rand()"), "rules.py does not repeat the same operations"),
+        (ruled("torch.linalg.solve(data['u'].new_ones(1, 1), data['u'][..., None])[..., 0]"), "rules.py waits"),
     ],
-    ids=["numpy", "item", "random constant"],
+    ids=["numpy", "item", "random constant", "solve"],
 )
 def test_user_code_that_cannot_be_captured_runs_eagerly_and_is_named_once(plant, message, device):
     settings = {"cloning.steps": 5, "adversarial.rounds": 5}
-    learner, graphs = accelerated(in_float32(plant, settings, device))
+    learner, graphs = accelerated(eager_learner(plant, settings, device))
     with warnings_logged() as warnings:
         lines = train(learner).lines
     assert [message in warning for warning in warnings] == [True]
     assert device == "cuda" or graphs.captures >= 2, "steps without that code are still captured"
     torch.testing.assert_close(
-        lines[-1]["members"], train(in_float32(plant, settings, device)).lines[-1]["members"], rtol=1e-3, atol=1e-4
+        lines[-1]["members"], train(eager_learner(plant, settings, device)).lines[-1]["members"], rtol=1e-3, atol=1e-4
     )
 
 
@@ -232,7 +260,7 @@ def test_unwatched_a_constant_from_the_host_would_be_frozen():
     assert [replay()["z"].item() for _ in range(2)] == [0, 0]
 
 
-def test_a_failed_capture_gives_one_warning_and_the_eager_result():
+def test_a_capture_that_may_have_broken_cuda_is_the_last_and_gives_one_warning_and_the_eager_result():
     settings = {"cloning.steps": 5, "adversarial.rounds": 5}
     learner, graphs = accelerated(PLAIN.learner(settings))
     attempts = []
@@ -248,10 +276,47 @@ def test_a_failed_capture_gives_one_warning_and_the_eager_result():
     assert "Could not capture cloning as a CUDA graph (RuntimeError: operation not" in warnings[0]
 
 
+def test_a_step_that_torch_refuses_does_not_keep_the_others_eager():
+    settings = {"cloning.steps": 5, "adversarial.rounds": 5}
+    learner, graphs = accelerated(PLAIN.learner(settings))
+
+    def refuse_once(step):
+        del graphs.capture
+        raise StepRefused("called a synchronizing CUDA operation")
+
+    graphs.capture = refuse_once
+    with warnings_logged() as warnings:
+        assert train(learner).lines == train(PLAIN.learner(settings)).lines
+    assert ["Could not capture cloning" in warning for warning in warnings] == [True]
+    assert graphs.captures >= 2
+
+
+@pytest.mark.parametrize(
+    ("in_step", "at_end", "harmless"),
+    [
+        (RuntimeError("called a synchronizing CUDA operation"), None, True),
+        (RuntimeError("called a synchronizing CUDA operation"), RuntimeError("the capture is invalid"), False),
+        (RuntimeError("CUDA error: operation not permitted when stream is capturing"), None, False),
+        (RuntimeError("cusolver error: CUSOLVER_STATUS_EXECUTION_FAILED"), None, False),
+        (torch.OutOfMemoryError(), None, False),
+    ],
+)
+def test_a_failure_is_harmless_only_if_cuda_had_no_part_in_it(in_step, at_end, harmless, monkeypatch):
+    def step():
+        raise ReviveError("get_reward() failed") from in_step
+
+    monkeypatch.setattr(torch, "cuda", cuda := MagicMock())
+    cuda.CUDAGraph().capture_end.side_effect = at_end
+    with pytest.raises((RuntimeError, ReviveError)) as raised:
+        CudaGraphs(CPU, []).capture(step)
+    assert isinstance(raised.value, StepRefused) == harmless
+    cuda.CUDAGraph().capture_end.assert_called_once()
+
+
 @needs_gpu
 def test_a_wait_that_the_watch_missed_leaves_the_gpu_usable():
     x, stream = torch.ones(2, device="cuda"), torch.cuda.current_stream()
-    with pytest.raises(RuntimeError, match="synchroniz"):
+    with pytest.raises(StepRefused, match="synchroniz"):
         CudaGraphs(x.device, []).capture(lambda: {"sum": (2 * x).sum().item()})
     assert torch.cuda.current_stream() == stream
     assert torch.rand(2, device="cuda").isfinite().all()
@@ -289,7 +354,7 @@ def half_precision(module):
 def test_bfloat16_spares_a_node_whose_noise_is_too_small_for_it_and_ends_with_the_training(monkeypatch):
     monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: True)
     deep = {"policy.depth": 2, "transition.depth": 2, "cloning.steps": 0}
-    learner = PLAIN.learner(deep)
+    learner = PLAIN.learner(deep | {"run.bfloat16": True})
     nodes = scramble(learner.simulator).networks
     nodes["next_x"].head.std_factor.fill_(1e-3)
     errors = rounding_errors(learner.simulator, learner.context)
@@ -303,4 +368,13 @@ def test_bfloat16_spares_a_node_whose_noise_is_too_small_for_it_and_ends_with_th
     assert nodes["u"].teacher_forced(draw(learner)).distribution.entropy().dtype == torch.float32
     assert not any(line["skipped"] for line in train(learner).lines)
     assert half_precision(learner.simulator) == {False}
-    assert half_precision(PLAIN.learner(deep | {"run.accelerate": False}).phases["adversarial"]()) == {False}
+
+
+def test_bfloat16_is_used_only_when_asked_for_and_whether_or_not_steps_are_captured(monkeypatch):
+    def lines(changes):
+        return train(PLAIN.learner({"adversarial.matcher.depth": 2, "cloning.steps": 0} | changes)).lines
+
+    exact = lines({"run.bfloat16": True})  # a CPU stays in float32
+    monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: True)
+    assert lines({}) == exact
+    assert lines({"run.bfloat16": True, "run.accelerate": False}) != exact

@@ -5,18 +5,22 @@ import torch
 from data_plants import warnings_logged
 from latent_plants import LATENT, MURKY
 from plants import BACKBONES, PLAIN, PLANTS, Notes, train
+from waiting_calls import NOT_WAITING, differentiated
 
 from revive.control.actions import choose_actions
 from revive.control.judging.judges import Judges
 from revive.control.judging.ruling import judge
 from revive.control.learner import PolicyJob, PolicyLearner
 from revive.control.reward import read_reward
-from revive.learn.adversarial import phase as adversarial_phase
 from revive.task.settings.control import ControlSettings
 from revive.task.settings.sources import read_settings
+from revive.training.gpu.acceleration import WARM_UP, Accelerator
+from revive.training.gpu.cuda_graphs import CudaGraphs
+from revive.training.gpu.host_watch import HostWatch
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
+GPU = torch.device("cuda")
 PAST_THE_CAPTURE = {"cloning.steps": 6, "free_run.steps": 10, "adversarial.rounds": 6, "selection.quick_every": 1}
 
 
@@ -34,13 +38,8 @@ def trainer(plant, settings):
     return lambda fast: train(plant.learner(PAST_THE_CAPTURE | settings | {"run.accelerate": fast}, device="cuda"))
 
 
-@pytest.fixture
-def float32(monkeypatch):
-    monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: False)
-
-
 @pytest.mark.parametrize("kind", [kind for kind in PLANTS if kind != "numpy expert"])
-def test_every_kind_of_graph_is_captured(kind, float32):
+def test_every_kind_of_graph_is_captured(kind):
     beyond_ppo = ("hidden behind a transition function", "denoisers")
     generator = "svg" if kind in beyond_ppo else "ppo"
     assert_captured_like_eager(trainer(PLANTS[kind], {"adversarial.generator": generator}))
@@ -56,7 +55,7 @@ def test_the_contest_scores_its_candidates_as_on_the_cpu():
 def test_every_backbone_is_captured_in_bfloat16(backbone):
     shape = {"backbone": backbone, "normalization": "bn", "depth": 2}
     with warnings_logged() as warnings:
-        lines = trainer(PLAIN, {"transition": shape, "adversarial.matcher": shape})(True).lines
+        lines = trainer(PLAIN, {"transition": shape, "adversarial.matcher": shape, "run.bfloat16": True})(True).lines
     assert not warnings
     assert not any(line["skipped"] for line in lines)
 
@@ -83,3 +82,39 @@ def test_every_policy_search_is_captured(optimiser, kind):
         return notes
 
     assert_captured_like_eager(search)
+
+
+@pytest.mark.parametrize("call", NOT_WAITING)
+def test_calls_that_the_watch_lets_pass_are_captured(call):
+    step = Accelerator(CudaGraphs(GPU, []))("the call", differentiated(call, GPU))
+    with warnings_logged() as warnings:
+        for _ in range(WARM_UP + 2):
+            step()
+    assert not warnings
+
+
+def test_a_step_is_captured_after_one_whose_wait_the_watch_missed(monkeypatch):
+    monkeypatch.setattr(HostWatch, "report", lambda watch, fault: None)
+    accelerate, total, calls = Accelerator(CudaGraphs(GPU, [])), torch.zeros(2, device=GPU), []
+
+    def count():
+        calls.append(None)
+        return {"total": total.add_(1), "noise": torch.rand_like(total)}
+
+    with warnings_logged() as warnings:
+        for step in (accelerate("a product", differentiated("x.prod(1)", GPU)), accelerate("counting", count)):
+            for _ in range(10):
+                step()
+    assert ["Could not capture a product" in warning for warning in warnings] == [True]
+    assert total.tolist() == [10, 10]
+    assert len(calls) == WARM_UP + 2, "the check's eager step and the capture are the last to run Python"
+
+
+def test_a_graph_that_froze_a_number_is_not_used():
+    total, numbers = torch.zeros(2, device=GPU), iter([1] * (WARM_UP + 1) + [100, 2])  # the capture gets 100
+    step = Accelerator(CudaGraphs(GPU, []))("adding", lambda: {"total": total.add_(next(numbers))})
+    with warnings_logged() as warnings:
+        for _ in range(WARM_UP + 2):
+            step()
+    assert ["The CUDA graph of adding differs" in warning for warning in warnings] == [True]
+    assert total.tolist() == [WARM_UP + 3] * 2

@@ -1,6 +1,7 @@
 """The CUDA calls that capture and replay a step. Tests on a CPU replace this class."""
 
 import gc
+import re
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
@@ -10,12 +11,24 @@ import torch
 
 from revive.training.phase import Metrics, Step
 
+_CUDA_ERROR = re.compile(r"CUDA (driver )?error|CU[A-Z]+_STATUS_")  # the second is from cuBLAS, cuSOLVER or cuDNN
+
+
+class StepRefused(RuntimeError):
+    """torch or the step raised during a capture, which CUDA then ended in good order. Other steps can be captured."""
+
 
 class CudaGraphs:
     def __init__(self, device: torch.device, generators: Sequence[torch.Generator]) -> None:
         self.device, self._generators = device, generators
         self._stream = torch.cuda.Stream(device)
         self._live: weakref.WeakSet[torch.cuda.CUDAGraph] = weakref.WeakSet()
+
+    @property
+    def generators(self) -> list[torch.Generator]:
+        """With the global one, which users' code draws from and torch registers by itself."""
+        index = torch.cuda.current_device() if self.device.index is None else self.device.index
+        return [*self._generators, torch.cuda.default_generators[index]]
 
     def warm_up(self, step: Step) -> Metrics:
         """Takes the step on the stream of its later capture, so that libraries set up their workspaces there."""
@@ -38,8 +51,12 @@ class CudaGraphs:
                 try:
                     with _waiting_refused():
                         outputs = step()
+                except Exception as error:
+                    if _came_from_cuda(error):
+                        raise
+                    raise StepRefused(str(error)) from error
                 finally:
-                    graph.capture_end()
+                    graph.capture_end()  # if the capture is broken, this error replaces the step's
         self._live.add(graph)
 
         def replay() -> Metrics:
@@ -52,9 +69,20 @@ class CudaGraphs:
     def _on_side_stream(self) -> Iterator[None]:
         main = torch.cuda.current_stream(self.device)
         self._stream.wait_stream(main)
-        with torch.cuda.stream(self._stream):
-            yield
-        main.wait_stream(self._stream)
+        try:
+            with torch.cuda.stream(self._stream):
+                yield
+        finally:
+            main.wait_stream(self._stream)
+
+
+def _came_from_cuda(error: BaseException | None) -> bool:
+    """Users' code may have wrapped it in an error of its own."""
+    if error is None:
+        return False
+    if isinstance(error, torch.OutOfMemoryError) or _CUDA_ERROR.search(str(error)):
+        return True
+    return _came_from_cuda(error.__cause__ or error.__context__)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ step is examined first.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -16,10 +16,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from revive.model import FunctionNode
 from revive.task import UserFunction
+from revive.training.gpu.footprint import Footprint
+from revive.training.gpu.waits import by_name, waits
 from revive.training.phase import Metrics, Step
 
 aten = torch.ops.aten
-_INDEXING = (aten.index.Tensor, aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default)
 _CONVERSIONS = (Tensor.cpu, Tensor.numpy, Tensor.tolist, Tensor.__array__)
 
 
@@ -31,12 +32,20 @@ class HostWatch:
         self.fault: str | None = None
         self.culprit: str | None = None
         """The user's function that was running at the fault."""
+        self.footprint = Footprint()
+        """Of the latest run."""
         self._earlier: list[int] | None = None
         self._trace: list[int] = []
 
     def run(self, step: Step) -> Metrics:
+        earlier, self.footprint = self.footprint, Footprint()
         with _Conversions(self), _Operations(self):
             metrics = step()
+        # A graph would go on reading, or writing, the one tensor that its capture met.
+        if self.footprint.uses_results_of(earlier):
+            self.report("keeps a new tensor from each call for the next")
+        if self._earlier is not None and self.footprint.written.keys() != earlier.written.keys():
+            self.report("does not write to the same tensors in each call")
         self._earlier, self._trace = self._trace, []
         return metrics
 
@@ -44,22 +53,19 @@ class HostWatch:
         if self.fault is None:
             self.fault, self.culprit = fault, _running_user_function()
 
-    def see(self, operation: Any, arguments: Sequence[Any], result: Any) -> None:
+    def see(self, operation: Any, arguments: Mapping[str, Any], result: Any) -> None:
         if fault := self._fault_of(operation, arguments, result):
             self.report(f"{fault} (in {operation.overloadpacket.__name__})")
-        self._trace.append(hash((operation, *map(_constant_part, tree_leaves(arguments)))))
+        self._trace.append(hash((operation, *map(_constant_part, tree_leaves([*arguments.values()])))))
         place = len(self._trace) - 1
         if self._earlier is not None and self._earlier[place : place + 1] != self._trace[place:]:
             self.report("does not repeat the same operations with the same constants")
+        self.footprint.see(operation, arguments, result)
 
-    def _fault_of(self, operation: Any, arguments: Sequence[Any], result: Any) -> str | None:
-        if operation in _INDEXING:
-            sized_by_values = any(index is not None and index.dtype == torch.bool for index in arguments[1])
-        else:
-            sized_by_values = torch.Tag.dynamic_output_shape in operation.tags
-        if sized_by_values or torch.Tag.data_dependent_output in operation.tags:
+    def _fault_of(self, operation: Any, arguments: Mapping[str, Any], result: Any) -> str | None:
+        if waits(operation, arguments, self.device):
             return "waits for a tensor's values"
-        tensors = [each for each in tree_leaves((arguments, result)) if isinstance(each, Tensor)]
+        tensors = [each for each in tree_leaves([*arguments.values(), result]) if isinstance(each, Tensor)]
         if operation is aten.lift_fresh.default and (result.ndim or not result.is_cpu):
             return "makes a tensor from data on the host"
         # A single number on the host may be an operand, and becomes a constant of the graph.
@@ -75,7 +81,7 @@ class _Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         result = func(*args, **kwargs or {})
-        self.watch.see(func, (*args, kwargs), result)
+        self.watch.see(func, by_name(func, args, kwargs or {}), result)
         return result
 
 
