@@ -7,4 +7,4 @@ project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text
 for requirement in project["dependencies"] + project["optional-dependencies"]["all"]:
     name, _, floor = requirement.partition(">=")
     if floor and name != "torch":  # constraints.txt pins that
-        print(f"{name.partition('[')[0]}=={floor}")
+        print(f"{name.partition('[')[0]}=={floor.partition(',')[0]}")
