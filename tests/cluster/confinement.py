@@ -39,7 +39,8 @@ def run_confined(script, folder, traced=False, seconds=480):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("two workers need two CPUs")
     with tempfile.TemporaryDirectory(dir="/tmp") as scratch, (folder / "output").open("w") as output:
-        variables = {"TMPDIR": scratch, "HOME": str(folder), "PYTHONPATH": str(TESTS)}
+        imports = f"{TESTS.parent}{os.pathsep}{TESTS}"  # this checkout, even if another is installed
+        variables = {"TMPDIR": scratch, "HOME": str(folder), "PYTHONPATH": imports}
         process = subprocess.Popen(
             [*prefix, sys.executable, Path(__file__).with_name(script), folder],
             env=os.environ | variables | {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.3"},
