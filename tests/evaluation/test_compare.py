@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import pytest
 from evaluation_plants import linear_run
@@ -126,6 +127,28 @@ def test_wandb_gets_each_run_offline(make_run, tmp_path):
     copies = [path.read_bytes() for path in tmp_path.glob("wandb/offline-run-*/*.wandb")]
     assert sorted((b"0.125" in copy, b"0.375" in copy) for copy in copies) == [(False, True), (True, False)]
     assert all(b"cloning/held_out" in copy and b"a +1" in copy for copy in copies)
+
+
+def test_repeating_the_command_adds_only_new_steps_to_the_same_copies(make_run, tmp_path, monkeypatch):
+    server = {}
+
+    def init(resume=None, **options):
+        name = options.get("id", len(server))
+        assert resume == "allow" or name not in server
+        rows = server.setdefault(name, [])
+        return Mock(log=rows.append, summary={key: value for row in rows for key, value in row.items()})
+
+    def steps_after(*runs):
+        list(comparing.compare(runs, [], tmp_path / f"out{len(runs)}", wandb="plant"))
+        return [[value for row in rows for key, value in row.items() if "/step" in key] for rows in server.values()]
+
+    monkeypatch.setitem(sys.modules, "wandb", Mock(init=init, Error=OSError))
+    monkeypatch.chdir(tmp_path)
+    assert steps_after(make_run("a", lines(5, 4))) == steps_after("a") == [[0, 1]]
+    longer = lines(5, 4, 3) + lines(2, phase="free_run")
+    assert steps_after(make_run("a", longer), make_run("twin", lines(5))) == [[0, 1, 2, 0], [0]]
+    assert len(steps_after(make_run("a", lines(5), seed=1))) == 3, "another training in the same folder"
+    assert len(steps_after(make_run("a", lines(5), lr=0.2))) == 4
 
 
 def test_without_wandb_the_message_says_how_to_get_it(make_run, tmp_path, monkeypatch):
