@@ -12,6 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 import ray
+import torch
 from ray._private import ray_constants
 from ray._raylet import (  # type: ignore[attr-defined]
     AuthenticationMode,
@@ -26,6 +27,7 @@ _QUIET: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False
 _OBJECT_STORE_BYTES = 2**28  # larger objects go to disk
 _LONGEST_TEMP_PATH = 20  # a Unix socket's path has about 100 bytes, and Ray needs 64 of them
 _ADDRESS_SECONDS = 10
+_ANSWER_SECONDS = 300  # a node's first import of torch may be slow
 
 
 @contextmanager
@@ -51,7 +53,8 @@ def check_room(count: int, device: str) -> bool:
     if device not in ("cpu", "cuda"):
         choose_device(device)  # refuses an unknown name
     cpus, gpus = (int(ray.cluster_resources().get(kind, 0)) for kind in ("CPU", "GPU"))
-    use_gpu = device == "cuda" or (device == "auto" and gpus > 0)
+    has_cuda = device != "cpu" and gpus > 0 and _gpus_are_usable(required=device == "cuda")
+    use_gpu = has_cuda or device == "cuda"
     if count > (min(cpus, gpus) if use_gpu else cpus):
         needs, advice = ("a CPU and a GPU", ", use --device cpu") if use_gpu else ("a CPU", "")
         raise ReviveError(
@@ -59,6 +62,32 @@ def check_room(count: int, device: str) -> bool:
             f"Lower --workers{advice} or give the --address of a larger cluster."
         )
     return use_gpu
+
+
+def _gpus_are_usable(required: bool) -> bool:
+    """Ray also counts Apple's GPUs, and cards under a torch without CUDA. A worker may get any that it counts."""
+    nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
+    answers = _torch_finds_cuda([node["NodeID"] for node in nodes])
+    lacking = [node["NodeManagerHostname"] for node, found in zip(nodes, answers, strict=True) if not found]
+    if lacking and (required or any(answers)):
+        raise ReviveError(
+            f"Ray counts a GPU on {', '.join(sorted(set(lacking)))}, but torch finds no CUDA there. "
+            "Use --device cpu, or install torch with CUDA. On a cluster, `ray start --num-gpus 0` hides a node's GPUs."
+        )
+    return any(answers)
+
+
+def _torch_finds_cuda(node_ids: list[str]) -> list[bool]:
+    """Asks the nodes themselves, since the driver may have no GPU, or another build of torch."""
+    # A process that has looked for GPUs ignores a later CUDA_VISIBLE_DEVICES, so Ray must not reuse it.
+    ask = ray.remote(num_cpus=0, max_calls=1)(lambda: torch.cuda.is_available())
+    answers = [ask.options(label_selector={"ray.io/node-id": node_id}).remote() for node_id in node_ids]
+    try:
+        return ray.get(answers, timeout=_ANSWER_SECONDS)
+    except ray.exceptions.RayError as error:
+        raise ReviveError(
+            f"A node could not say if torch finds CUDA: {error}\nFix that, or use --device cpu."
+        ) from None
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, Self
 import ray
 from ray.train.torch import TorchConfig
 from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
-from ray.train.v2.api.exceptions import WorkerGroupError
+from ray.train.v2.api.exceptions import PreemptionError, WorkerGroupError
 from ray.train.v2.torch.torch_trainer import TorchTrainer
 from ray.util.queue import Empty, Queue
 
@@ -22,6 +22,8 @@ from revive.errors import ReviveError
 from revive.store import FolderRecorder
 
 MOST_TRIES = 3  # from one checkpoint
+_LOST = (WorkerGroupError, PreemptionError)
+_EXTRA_WAITS = 9  # of a minute each, for a lost node's replacement
 _QUEUED_MESSAGES = 16
 _STOPPING_SECONDS = 90
 
@@ -43,20 +45,20 @@ class RayWorkers(ExitStack):
     def run(self, factory: LearnerFactory, recorder: FolderRecorder) -> None:
         """New workers start from the folder's checkpoint, as after `--resume`. Ray Train keeps none of its own."""
         stored, resumed, tries = ray.put(factory), recorder.resumed, []
-        while failure := self._try(stored, ray.put(resumed), recorder):
+        while failure := self._try(stored, ray.put(resumed), recorder, _EXTRA_WAITS if tries else 0):
             resumed = recorder.rewind()
             tries.append(resumed and (resumed.phase, resumed.step))
-            if not isinstance(failure, WorkerGroupError) or tries.count(tries[-1]) >= MOST_TRIES:
+            if not isinstance(failure, _LOST) or tries.count(tries[-1]) >= MOST_TRIES:
                 raise ReviveError(f"The workers have failed: {failure}\nFix that, then go on with --resume.")
             recorder.warn("A worker was lost. New ones go on from the last checkpoint.")
 
-    def _try(self, factory: Any, resumed: Any, recorder: FolderRecorder) -> Exception | None:
+    def _try(self, factory: Any, resumed: Any, recorder: FolderRecorder, extra_waits: int) -> Exception | None:
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         messages = Queue(_QUEUED_MESSAGES, {"num_cpus": 0, "label_selector": here})
         with tempfile.TemporaryDirectory(prefix="revive-", ignore_cleanup_errors=True) as scratch:
             rendezvous_file = None if self._address else str(Path(scratch, "rendezvous"))
             config = WorkerConfig(factory, resumed, messages, self._use_gpu, rendezvous_file, __version__)
-            failures = FailureConfig(controller_failure_limit=0, max_preemption_failures=0)
+            failures = FailureConfig(controller_failure_limit=extra_waits, max_preemption_failures=0)
             scaling = ScalingConfig(num_workers=self.count, use_gpu=self._use_gpu, resources_per_worker={"CPU": 1})
             trainer = TorchTrainer(
                 run_worker,

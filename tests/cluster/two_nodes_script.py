@@ -11,6 +11,7 @@ from contextlib import redirect_stderr
 from pathlib import Path
 
 import ray.cluster_utils
+import torch
 from cluster.confinement import require_confinement
 from run_plants import Plant
 
@@ -78,14 +79,15 @@ with confined(), socket.socket() as closed, dead_proxy(closed):
     try:
         node = {"num_cpus": 1, "resources": {"TPU": 0}, "object_store_memory": 10**8}
         cluster.add_node(include_dashboard=False, **node)
-        cluster.add_node(**node)
+        cluster.add_node(num_gpus=0 if torch.cuda.is_available() else 1, **node)  # a card that torch cannot use
         there = ["--address", cluster.address]
         attempt("too many", fresh_plant().command(folder / "too many", *there, "--workers", 3))
         attempt(
             "nobody there", fresh_plant().command(folder / "nobody there", "--address", f"127.0.0.1:{unused_port()}")
         )
         kill_the_driver(cluster.address)
-        attempt("resumed", fresh_plant().command(folder / "run", *there, "--workers", 1, "--resume"))
+        device = "cpu" if torch.cuda.is_available() else "auto"
+        attempt("resumed", fresh_plant().command(folder / "run", *there, "--workers=1", "--resume", "--device", device))
     finally:
         cluster.shutdown()
 (folder / "seen.json").write_text(json.dumps(seen))
