@@ -1,7 +1,9 @@
 """The settings that a search varies, and the values that each may take."""
 
 import json
-from collections.abc import Iterator, Mapping
+import math
+import random
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +54,7 @@ class Space:
             if name.startswith(_FIXED):
                 raise place.error(f"{name} must be the same in all trials, for a fair score. Give it with --set.")
             entry = _in_steps(entry, name, base, period, place)
-            distributions[name] = _distribution(place / name, entry, whole=type(known[setting]) is int)
+            distributions[name] = _distribution(place / name, entry, _is_whole(setting, base))
         if not distributions:
             raise place.error("it names no setting. Add a line such as `transition.width: [64, 128]`.")
         space = cls(dict(sorted(distributions.items())))
@@ -66,6 +68,23 @@ class Space:
     def point(self, values: Mapping[str, Any]) -> dict[str, Any]:
         listed = {name for name, each in self.distributions.items() if isinstance(each, CategoricalDistribution)}
         return {name: json.dumps(value) if name in listed else value for name, value in values.items()}
+
+    def untried(self, points: Iterable[Mapping[str, Any]]) -> float:
+        """How many other points the space has. With a range of real numbers, that is infinite."""
+        sizes = [_size(each) for each in self.distributions.values()]
+        return math.prod(sizes) - len({frozenset(point.items()) for point in points})
+
+    def neighbour(self, point: Mapping[str, Any], rng: random.Random) -> dict[str, Any]:
+        """The point with one setting drawn anew. A whole number moves by one."""
+        name, distribution = rng.choice(list(self.distributions.items()))
+        value: Any
+        if isinstance(distribution, CategoricalDistribution):
+            value = rng.choice(distribution.choices)
+        elif isinstance(distribution, IntDistribution):
+            value = min(max(point[name] + rng.choice((-1, 1)), distribution.low), distribution.high)
+        else:
+            value = rng.uniform(*_corners(distribution))
+        return {**point, name: value}
 
     def _check_values(self, place: Place, base: Settings) -> None:
         """Refuses a choice, or an end of a range, that is invalid both alone and with any other setting's values.
@@ -117,6 +136,14 @@ def _in_steps(entry: Any, name: str, base: Settings, period: float | None, place
     return [resolved(choice) for choice in entry] if isinstance(entry, list) else entry
 
 
+def _is_whole(setting: str, base: Settings) -> bool:
+    value = flatten(base)[setting]
+    if value is None:  # it has no type, so see what becomes of a number
+        with suppress(ReviveError):
+            value = flatten(read_settings(base, overrides={setting: 2}))[setting]
+    return type(value) is int
+
+
 def _distribution(place: Place, entry: Any, whole: bool) -> BaseDistribution:
     if isinstance(entry, list) and entry:
         return CategoricalDistribution(list(dict.fromkeys(json.dumps(choice) for choice in entry)))
@@ -129,6 +156,12 @@ def _distribution(place: Place, entry: Any, whole: bool) -> BaseDistribution:
     if whole and not (low.is_integer() and high.is_integer()):
         raise place.error("this setting is a whole number, so `low` and `high` must be too.")
     return IntDistribution(int(low), int(high), log=log) if whole else FloatDistribution(low, high, log=log)
+
+
+def _size(distribution: BaseDistribution) -> float:
+    if isinstance(distribution, CategoricalDistribution):
+        return len(distribution.choices)
+    return distribution.high - distribution.low + 1 if isinstance(distribution, IntDistribution) else math.inf
 
 
 def _corners(distribution: Any) -> list[Any]:

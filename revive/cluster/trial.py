@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from revive.cluster.packed_job import PackedJob, missing_files_explained
 from revive.errors import ReviveError
 from revive.learn.adversarial.selection import Validation
-from revive.learn.job import Job
 from revive.learn.learner import Learner
 from revive.memory import out_of_memory_explained
 from revive.task import Settings, read_settings
@@ -18,15 +18,17 @@ from revive.training import Checkpoint, Recorder, eager
 Report = Callable[[dict[str, Any]], None]
 
 
-def run_trial(job: Job, changes: Mapping[str, Any], device: torch.device, report: Report) -> None:
+def run_trial(packed: PackedJob, changes: Mapping[str, Any], device: torch.device, report: Report) -> None:
     """Reports a `score` and the number of `phases` done between phases, then a last with `finished` or a `fault`."""
     try:
-        learner = Learner(replace(job, settings=read_settings(job.settings, overrides=changes)), device)
-        learner.prepare()
-        # Until the adversarial phase such trials are all alike, and only rounding would choose among them.
-        alike = all(name.startswith(("adversarial.", "selection.")) for name in changes)
-        learner.learn(_PhaseScorer(learner, job.settings, None if alike else report))
-        result: dict[str, Any] = {"score": score(learner, job.settings), "finished": True}
+        with missing_files_explained():
+            job = packed.open()
+            learner = Learner(replace(job, settings=read_settings(job.settings, overrides=changes)), device)
+            learner.prepare()
+            # Until the adversarial phase such trials are all alike, and only rounding would choose among them.
+            alike = all(name.startswith(("adversarial.", "selection.")) for name in changes)
+            learner.learn(_PhaseScorer(learner, job.settings, None if alike else report))
+            result: dict[str, Any] = {"score": score(learner, job.settings), "finished": True}
     except ReviveError as error:
         result = {"score": math.inf, "fault": str(error)}
     report(result)

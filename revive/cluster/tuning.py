@@ -1,27 +1,24 @@
-"""Runs trials with Ray Tune. TPE (Bergstra et al. 2011) picks settings, and ASHA (Li et al. 2020) stops weak trials."""
+"""Runs trials with Ray Tune. ASHA (Li et al. 2020) stops weak trials."""
 
 import io
-import math
 import os
 import tempfile
 from contextlib import redirect_stdout
 from typing import Any
 from unittest.mock import patch
 
-import optuna
 import torch
 from loguru import logger
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
-from ray.tune.search.optuna import OptunaSearch
 
 from revive.cluster.packed_job import PackedJob
+from revive.cluster.sampler import Sampler
 from revive.cluster.space import Space
 from revive.cluster.trial import run_trial
 from revive.cluster.trial_log import TrialLog
 from revive.errors import ReviveError
 from revive.learn.job import Job
-from revive.training import derive
 
 _VARIABLES = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -41,7 +38,7 @@ def run_trials(job: Job, space: Space, trial_log: TrialLog, count: int, at_once:
             tune_config=tune.TuneConfig(
                 metric="score",
                 mode="min",
-                search_alg=searcher(space, trial_log, job.seed),
+                search_alg=Sampler(space, trial_log.read().trials, job.seed),
                 scheduler=ASHAScheduler(time_attr="phases", grace_period=1, reduction_factor=2, max_t=4),
                 num_samples=count,
                 max_concurrent_trials=at_once,
@@ -62,18 +59,8 @@ def run_trials(job: Job, space: Space, trial_log: TrialLog, count: int, at_once:
             raise ReviveError(f"The search has failed: {error}\nFix that, then go on with --resume.") from None
 
 
-def searcher(space: Space, trial_log: TrialLog, seed: int) -> OptunaSearch:
-    """Optuna's TPE, told of the earlier trials and seeded anew, so that a resumed search does not repeat them."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    earlier = trial_log.read().trials
-    search = OptunaSearch(space.distributions, "score", "min", seed=derive(seed, "search", len(earlier)) % 2**32)
-    for trial in earlier:
-        search.add_evaluated_point(space.point(trial.settings), math.inf if trial.score is None else trial.score)
-    return search
-
-
 def _trial(point: dict[str, Any], job: PackedJob, space: Space, device: str) -> None:
-    run_trial(job.open(), space.values(point), torch.device(device), tune.report)
+    run_trial(job, space.values(point), torch.device(device), tune.report)
 
 
 class _LogTrials(tune.Callback):

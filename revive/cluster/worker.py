@@ -14,6 +14,7 @@ from ray.util.queue import Queue
 from torch import Tensor
 
 from revive import __version__
+from revive.cluster.packed_job import missing_files_explained
 from revive.cluster.remote_recorder import RemoteRecorder
 from revive.errors import ReviveError
 from revive.training import ProcessGroup
@@ -63,7 +64,8 @@ def run_worker(loop_config: dict[str, WorkerConfig]) -> None:
     try:
         if config.version != __version__:
             raise ReviveError(f"A node has revive {__version__}, not {config.version}. Install the same on all.")
-        ray.get(config.factory)(device, process_group).learn(recorder, ray.get(config.resumed))
+        with missing_files_explained():
+            ray.get(config.factory)(device, process_group).learn(recorder, ray.get(config.resumed))
     except ReviveError as error:
         recorder.fail(error)
         raise

@@ -77,27 +77,34 @@ def search_settings(
     device: str,
     console: Console,
 ) -> Job:
-    """Runs trials until the trial log has `trials`, and returns the job with the best settings."""
+    """Runs trials until the trial log has `trials` or the whole space, and returns the job with the best settings."""
     resuming = trial_log.file.exists()
     asked = _dry_run(job, space)
     if resuming and (change := trial_log.read().first_change(asked)):
         raise ReviveError(f"{trial_log.path} cannot be resumed: {change}. Undo that, or search into another folder.")
-    if not resuming or len(trial_log.read().trials) < trials:
+    if not resuming or _missing(trial_log.read(), space, trials):
         with connected(address):
             use_gpu = check_room(at_once, device)
             with disk_errors_explained(trial_log.folder), trial_log.folder.locked():
                 trial_log.check_free(resuming)
                 trial_log.write(record := trial_log.read() if resuming else asked)
-                if (missing := trials - len(record.trials)) > 0:
+                if missing := _missing(record, space, trials):
                     run_trials(job, space, trial_log, missing, at_once, use_gpu)
     record = trial_log.read()
     console.print(record.table())
+    if len(record.trials) < trials and not _missing(record, space, trials):
+        console.print(f"The search has ended after {len(record.trials)} trial(s): the space has no untried settings.")
     if (best := record.ranked[0]).status != "finished":
         fault = next((trial.fault for trial in record.trials if trial.fault), "")
         raise ReviveError(f"No trial finished, as {trial_log.path / 'trials.csv'} shows. {fault}")
     winner = replace(job, settings=read_settings(job.settings, overrides=best.settings))
     _set_aside_former_best(trial_log, winner)
     return winner
+
+
+def _missing(record: SearchRecord, space: Space, trials: int) -> int:
+    untried = space.untried(space.point(trial.settings) for trial in record.trials)
+    return int(max(0, min(trials - len(record.trials), untried)))
 
 
 def _dry_run(job: Job, space: Space) -> SearchRecord:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import ray
 from cluster.confinement import listening, require_confinement
-from run_plants import Plant
+from cluster.curves import plant_with_curves
 
 import revive.pipelines.train
 from revive.cluster.packed_job import SimulatorLearnerFactory
@@ -55,7 +55,8 @@ def look_around(self, checkpoint, write=FolderRecorder.checkpoint):
 
 
 revive.pipelines.train.SimulatorLearnerFactory, FolderRecorder.checkpoint = Watched, look_around
+os.chdir(folder)
 before = dict(os.environ)
-Plant(folder / "plant").train(folder / "run", workers=2)
+plant_with_curves(folder).train(folder / "run", workers=2)
 seen |= {"listening after": listening(), "changed": sorted(dict(before.items() ^ os.environ.items()))}
 (folder / "seen.json").write_text(json.dumps(seen))

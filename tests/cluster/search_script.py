@@ -1,13 +1,14 @@
 """Interrupts a search and resumes it, with an embedded Ray each time. `test_ray.py` runs it in a namespace."""
 
 import json
+import os
 import shutil
 import signal
 import sys
 from pathlib import Path
 
 from cluster.confinement import listening, require_confinement
-from run_plants import Plant
+from cluster.curves import plant_with_curves
 
 from revive.cli import main
 from revive.cluster.trial_log import TrialLog
@@ -25,7 +26,8 @@ def add_or_interrupt(self, add=TrialLog.add, **figures):
 
 
 TrialLog.add = add_or_interrupt
-plant, space = Plant(folder / "plant"), folder / "space.yaml"
+os.chdir(folder)
+plant, space = plant_with_curves(folder), folder / "space.yaml"
 space.write_text("cloning.lr: {low: 1e-3, high: 0.1, log: true}\ntransition: {width: [4, 16]}")
 more = ["--space", space, "--trials", 7, "--set", "free_run.steps=0", "adversarial.rounds=1"]
 seen["interrupted"] = main(plant.command(folder / "search", *more, name="search"))

@@ -6,12 +6,17 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from cluster.curves import plant_with_curves
 from optuna.distributions import FloatDistribution, IntDistribution
+from ray.tune.search import Searcher
 from run_plants import Plant, contents, edit
 
 from revive import ReviveError
+from revive.cluster.packed_job import PackedJob
+from revive.cluster.sampler import Sampler
 from revive.cluster.space import Space
 from revive.cluster.trial import run_trial
+from revive.cluster.trial_log import Trial
 from revive.pipelines.search import search
 from revive.pipelines.train import read_job
 from revive.store.run_folder import RunFolder
@@ -37,6 +42,12 @@ def read(tmp_path):
 def test_a_range_is_whole_where_its_setting_is(read):
     space = read("cloning: {steps: {low: 10, high: 1e3, log: true}}\nadversarial.gate: {low: {low: 0, high: 1}}")
     expected = {"cloning.steps": IntDistribution(10, 1000, log=True), "adversarial.gate.low": FloatDistribution(0, 1)}
+    assert space.distributions == expected
+
+
+def test_a_range_is_whole_or_real_for_a_setting_without_a_default_too(read):
+    space = read("transition.depth: {low: 1, high: 4}\ncloning.weight_decay: {low: 0, high: 1}")
+    expected = {"transition.depth": IntDistribution(1, 4), "cloning.weight_decay": FloatDistribution(0, 1)}
     assert space.distributions == expected
 
 
@@ -73,12 +84,58 @@ def test_a_mistake_in_the_space_names_the_file_and_the_fix(text, message, read):
         read(text)
 
 
-def reports(plant, changes):
+@pytest.mark.parametrize("at_once", [1, 4])
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("transition: {width: [8, 16, 32, 64], depth: {low: 1, high: 4}, backbone: [mlp, res]}", 32),
+        ("cloning.steps: {low: 1, high: 24, log: true}", 24),
+        ("adversarial.matcher.groups: [[{sees: [x]}], [{sees: [u]}]]\ncloning.lr: [0.1]", 2),
+    ],
+)
+def test_each_point_is_tried_once_through_failures_and_a_resume(text, size, at_once, read):
+    space, ended = read(text), []
+    for limit in (size // 2, 2 * size):
+        sampler, running = Sampler(space, ended, seed=0), {}
+        while len(ended) < limit:
+            number = len(ended) + len(running)
+            if len(running) < at_once and (point := sampler.suggest(str(number))) != Searcher.FINISHED:
+                running[number] = space.values(point)
+            elif running:
+                first = min(running)
+                score = None if first % 5 == 1 else float(first)
+                sampler.on_trial_complete(str(first), score and {"score": score}, error=score is None)
+                ended.append(Trial(number=first, settings=running.pop(first), status="stopped", score=score, seconds=1))
+            else:
+                break
+    assert len({str(sorted(trial.settings.items())) for trial in ended}) == len(ended) == size
+
+
+def test_the_sampler_still_homes_in_on_the_best(read):
+    sampler, distances = Sampler(read("cloning.steps: {low: 1, high: 200}"), [], seed=0), []
+    for number in map(str, range(40)):
+        distances.append(abs(sampler.suggest(number)["cloning.steps"] - 150))
+        sampler.on_trial_complete(number, {"score": distances[-1]})
+    assert sorted(distances[20:])[10] < 35, "blind draws would give 50"
+
+
+def reports(plant, changes, on_worker=lambda: None):
     uncontested = {"model.memory": "none", "transition.activation": "swish"}  # a contest depends on the horizon
     settings = read_settings(Settings(), plant.config, uncontested | {"free_run.steps": 0, "adversarial.rounds": 1})
     job, reported = read_job(read_task(plant.task), plant.data, None, settings, 0, None, None), []
-    run_trial(job, changes, torch.device("cpu"), reported.append)
+    packed = PackedJob(job)
+    on_worker()
+    run_trial(packed, changes, torch.device("cpu"), reported.append)
     return reported
+
+
+def test_a_trial_on_a_node_without_the_users_data_file_says_what_to_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plant = plant_with_curves(tmp_path, "tariff.py", "cost")
+    edit(plant.task, "user_module.fit", "nll")
+    (report,) = reports(plant, {}, on_worker=(tmp_path / "curve.csv").unlink)
+    assert "curve.csv" in report["fault"]
+    assert "at the same path on every node" in report["fault"]
 
 
 def test_trials_get_the_same_validation_whatever_their_settings(tmp_path):
@@ -95,11 +152,11 @@ def test_settings_that_clash_fail_only_their_trial(tmp_path):
     assert (report["score"], "needs the backbone gru" in report["fault"]) == (math.inf, True)
 
 
-def test_a_search_is_extended_but_never_changed_or_overwritten(tmp_path, monkeypatch):
+def test_a_search_is_extended_but_never_changed_or_overwritten(tmp_path, monkeypatch, capsys):
     outcomes = iter([(1, "failed", None), (2, "stopped", 0.1), (3, "finished", 0.5), (4, "finished", 0.4)])
 
     def run_trials(job, space, trial_log, count, at_once, use_gpu):
-        for _, (steps, status, score) in zip(range(count), outcomes, strict=False):
+        for steps, status, score in (next(outcomes) for _ in range(count)):
             fault = "=1+1" if score is None else ""
             trial_log.add(settings={"cloning.steps": steps}, status=status, score=score, seconds=1, fault=fault)
 
@@ -108,7 +165,7 @@ def test_a_search_is_extended_but_never_changed_or_overwritten(tmp_path, monkeyp
     monkeypatch.setattr("revive.pipelines.search.check_room", lambda *_: False)
     monkeypatch.setattr("revive.pipelines.train.summarise", lambda *_: "")
     plant, space, out = Plant(tmp_path), tmp_path / "space.yaml", tmp_path / "out"
-    space.write_text("cloning.steps: {low: 1, high: 9}")
+    space.write_text("cloning.steps: {low: 1, high: 4}")
 
     def go(trials, **more):
         short = {"config": plant.config, "overrides": ["free_run.steps=0", "adversarial.rounds=0"], "resume": True}
@@ -118,20 +175,23 @@ def test_a_search_is_extended_but_never_changed_or_overwritten(tmp_path, monkeyp
     with pytest.raises(ReviveError, match="No trial finished"):
         go(1)
     assert go(3) == 3
-    assert go(4) == 4
+    assert "no untried settings" not in "".join(capsys.readouterr())
+    assert go(9) == 4
+    assert "ended after 4 trial(s): the space has no untried settings" in "".join(capsys.readouterr())
     assert RunFolder(out / "former-best-1").read_record().settings.cloning.steps == 3
     rows = list(csv.DictReader((out / "trials.csv").read_text().splitlines()))
     assert [(row["trial"], row["fault"]) for row in rows] == [("4", ""), ("3", ""), ("2", ""), ("1", "error: =1+1")]
 
     before = contents(out)
-    assert go(4) == 4
+    monkeypatch.setattr("revive.pipelines.search.connected", lambda _: pytest.fail("nothing is left to try"))
+    assert go(4) == go(9) == 4
     with pytest.raises(ReviveError, match="already holds a search"):
         go(5, resume=False)
     with pytest.raises(ReviveError, match="--seed was 0"):
         go(5, seed=1)
     with pytest.raises(ReviveError, match="not an empty folder"):
         go(5, out=tmp_path)
-    edit(space, "9", "10")
+    edit(space, "4", "10")
     with pytest.raises(ReviveError, match=r"the space has changed at cloning\.steps"):
         go(5)
     assert contents(out) == before

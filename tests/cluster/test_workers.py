@@ -10,12 +10,13 @@ from unittest.mock import Mock
 
 import pytest
 import torch
+from cluster.curves import plant_with_curves
 from physics_plants import LAG
 from plants import PLANTS, TINY, weights
 from rich.console import Console
 from run_plants import Plant, edit, record
 
-from revive.cluster.packed_job import SimulatorLearnerFactory
+from revive.cluster.packed_job import SimulatorLearnerFactory, missing_files_explained
 from revive.cluster.remote_recorder import RemoteRecorder, deliver
 from revive.errors import UserCodeError
 from revive.learn.cloning import Cloning
@@ -138,6 +139,21 @@ def test_a_worker_without_the_users_files_learns_what_one_with_them_does(tmp_pat
         learner.learn(Mock())
         results.append(learner.simulator.state_dict())
     torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("file", "function"), [("tariff.py", "cost"), ("losses.py", "fit")])
+def test_the_users_code_finds_its_files_on_a_worker_or_the_error_says_why_not(file, function, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    monkeypatch.chdir(home)
+    factory = factory_for(plant_with_curves(home, file, function), ["free_run.steps=0", "adversarial.rounds=0"])
+    monkeypatch.chdir(tmp_path)
+    factory(CPU, ProcessGroup()).learn(Mock())
+
+    monkeypatch.chdir(tmp_path)
+    shutil.rmtree(home)
+    with pytest.raises(UserCodeError, match=r"curve\.csv.*\n.*on every node") as raised, missing_files_explained():
+        factory(CPU, ProcessGroup())
+    assert isinstance(raised.value.__cause__, FileNotFoundError)
 
 
 def test_messages_carry_a_run_to_the_drivers_folder_and_an_error_with_the_users_frames(tmp_path):

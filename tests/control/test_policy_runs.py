@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from cluster.curves import open_curves
 from control_plants import QUICK, STEPS, Tank, copied, optimize, reward, sluggish
 from plants import PLANTS, Notes
 
@@ -159,6 +160,18 @@ def test_your_own_controller_is_judged_like_a_policy(run, tmp_path):
     shut = optimize(run, {"limits": [{"column": "valve", "min": 10}]}, controller=lambda values: 0)
     assert "WORSE" in shut["sentences"][0]
     assert shut["new"]["limits"] == {"valve at least 10": 1}
+
+
+def test_a_workers_reward_finds_the_files_that_it_opens(run, tmp_path, monkeypatch):
+    (path := tmp_path / "code" / "reward.py").parent.mkdir()
+    path.write_text("def get_reward(data):\n    return -data['valve']\n")
+    open_curves(path, "get_reward", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    folder = RunFolder(run)
+    job = job_for(folder.load().task, read_sample(folder.sample)[0])
+    factory = PolicyLearnerFactory(folder, job, path, OPTIMISERS[0])
+    monkeypatch.chdir(path.parent)
+    factory(torch.device("cpu"), ProcessGroup())
 
 
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
