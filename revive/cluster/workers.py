@@ -44,7 +44,8 @@ class RayWorkers(ExitStack):
 
     def run(self, factory: LearnerFactory, recorder: FolderRecorder) -> None:
         """New workers start from the folder's checkpoint, as after `--resume`. Ray Train keeps none of its own."""
-        stored, resumed, tries = ray.put(factory), recorder.resumed, []
+        stored, resumed = ray.put(factory), recorder.resumed
+        tries: list[object] = []
         while failure := self._try(stored, ray.put(resumed), recorder, _EXTRA_WAITS if tries else 0):
             resumed = recorder.rewind()
             tries.append(resumed and (resumed.phase, resumed.step))

@@ -180,6 +180,7 @@ def test_workers_without_the_users_files_stay_in_step(run, reward_file, optimise
     job = job_for(folder.load().task, read_sample(folder.sample)[0])
     parcel = pickle.dumps(PolicyLearnerFactory(folder, job, reward_file, optimiser))
     reward_file.unlink()
+    folder.weights.unlink()
     barrier, offered = threading.Barrier(2, timeout=60), {}
 
     def average(rank, tensor):
