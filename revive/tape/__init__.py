@@ -1,0 +1,9 @@
+"""Runs a step that repeats itself from a record of its tensor operations, without the Python around them.
+
+It is to a CPU what a CUDA graph is to a GPU. The kernels are the same, so the results are too, bit for bit.
+"""
+
+from revive.tape.program import Tape, record
+from revive.tape.recording import UserCodeWatch, running_user_code
+
+__all__ = ["Tape", "UserCodeWatch", "record", "running_user_code"]

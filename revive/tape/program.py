@@ -1,0 +1,68 @@
+"""A recorded step as a flat list of calls on memory of its own."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from revive.tape.kernels import Call, bind
+from revive.tape.planning import blocks_of, constant_and_varying, without_repeats, without_unused
+from revive.tape.recording import Operation, Place, Recording, mapped
+
+MOST_BYTES = 2**30
+"""That one tape may keep. A step that needs more spends its time inside the kernels anyway."""
+
+
+class Tape:
+    def __init__(self, calls: Sequence[Call], results: dict[str, Tensor]) -> None:
+        self.calls = calls
+        self.results = results
+        """Each call overwrites them."""
+
+    def __call__(self) -> None:
+        with torch.inference_mode(), np.errstate(all="ignore"):
+            for call in self.calls:
+                call()
+
+
+def record(
+    step: Callable[[], Mapping[str, Tensor]], inputs: Collection[Tensor] | None = None
+) -> tuple[Mapping[str, Tensor], Tape | None]:
+    """Takes the step. Returns its results, and a tape that takes it again, unless it cannot be taped.
+
+    The step must do the same at every call, as for a CUDA graph. If `inputs` are named, no other tensor may change
+    between the tape's calls, unless the step itself changes it.
+    """
+    with Recording() as recording:
+        results = step()
+    if not recording.repeatable:
+        return results, None
+    places = {name: recording.place(tensor) for name, tensor in results.items()}
+    wanted = {place.buffer for place in places.values()}
+    operations = without_repeats(without_unused(recording.operations, wanted), wanted)
+    changing = None if inputs is None else [recording.place(tensor).buffer for tensor in inputs]
+    constant, varying = constant_and_varying(operations, changing)
+    made = {buffer for operation in constant for buffer in operation.writes}
+    kept = wanted | made.intersection(place.buffer for operation in varying for place in operation.reads)
+    starts, size = blocks_of([*constant, *varying], kept)
+    if size > MOST_BYTES:
+        return results, None
+    arena = torch.empty(size, dtype=torch.uint8, device="cpu").untyped_storage()
+    tensors: dict[Place, Tensor] = {}
+
+    def tensor_at(place: Place) -> Tensor:
+        if place not in tensors:
+            buffer, offset, shape, strides, dtype = place
+            storage = arena if buffer.storage is None else buffer.storage
+            offset += starts.get(buffer, 0) // dtype.itemsize
+            tensors[place] = torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+        return tensors[place]
+
+    def calls(operations: Sequence[Operation]) -> list[Call]:
+        bound = [(each.kernel, *mapped(tensor_at, Place, (each.args, each.kwargs, each.results))) for each in operations]
+        return [call for kernel, args, kwargs, made in bound if (call := bind(kernel, args, dict(kwargs), made))]
+
+    with torch.inference_mode():  # whose tensors have no version counter to keep up
+        Tape(calls(constant), {})()
+        return results, Tape(calls(varying), {name: tensor_at(place) for name, place in places.items()})
