@@ -13,6 +13,7 @@ ROOMS = [
     "memory",
     "shell",
     "terminal",
+    "tape",
     "task",
     "logs",
     "dataset",
@@ -27,7 +28,7 @@ ROOMS = [
     "pipelines",
     "compat",
 ]
-LISTED = ["task", "dataset", "model", "training", "store"]  # their `__init__` lists what other rooms may import
+LISTED = ["tape", "task", "dataset", "model", "training", "store"]  # their `__init__` lists what other rooms may import
 COMPOSERS = ["cli", "demo", "__init__", "__main__"]
 
 

@@ -26,6 +26,7 @@ from revive.training import (
     Recorder,
     Seeds,
     choose_acceleration,
+    taped,
 )
 
 _SMALLER_TRAINING = (
@@ -55,7 +56,7 @@ class Learner:
         """
         workers, settings, self._kept = workers or ProcessGroup(), job.phase_settings, kept or {}
         self.seeds = seeds = Seeds(job.seed, device, workers.rank)
-        accelerate = choose_acceleration(settings.run, seeds, workers)
+        accelerate = choose_acceleration(settings.run, seeds, workers, on_cpu=taped)
         self.context = Context(seeds, workers, accelerate, settings, job.code, *job.splits(device))
         self.comparisons: dict[str, Comparison] = {}
         if structure is None:

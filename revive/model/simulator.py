@@ -18,6 +18,7 @@ from revive.model.prediction import Prediction
 from revive.model.safety_clamp import SafetyClamp
 from revive.model.stored_keys import NamedModules, stores
 from revive.model.structure import ModelStructure
+from revive.tape import keep_off_tape, scan
 from revive.task import HOTTEST, Expert, Node, Settings, Task
 
 
@@ -39,7 +40,7 @@ class State(NamedTuple):
 
 
 Pick = Callable[[str, Prediction], Tensor]
-"""Chooses a named node's value from its prediction."""
+"""Chooses a named node's value from its prediction, in the same way at every step."""
 Act = Callable[[Values, State], Tensor]
 """Gives an action from the step's values so far and from the state with which the step began.
 
@@ -212,16 +213,23 @@ class Simulator(nn.Module):
         self, state: State, given: Values, steps: int, pick: Pick, acting: Acting | None = None, may_stop: bool = False
     ) -> Values:
         """Every variable over `steps` steps, [M, T, B, W]. One that `may_stop` asks the host whether all have ended."""
-        by_step = {name: value.split(1, 1) for name, value in given.items()}
-        trace, over = [], torch.zeros((), dtype=torch.bool, device=self.device) if may_stop else None
-        for step in range(steps):
-            values, state = self.step(state, {name: value[step] for name, value in by_step.items()}, pick, acting)
-            trace.append(values)
-            if over is not None and (ended := self.ended(values)) is not None and (over := over | ended).all():
-                given = {name: value[:, : step + 1] for name, value in given.items()}
-                break
-        made = [name for name in trace[0] if name not in given or name in (acting or {})]
-        return given | {name: torch.cat([row[name] for row in trace], 1) for name in made}
+        made = [name for name in given if name in (acting or {})]
+        over = torch.zeros((), dtype=torch.bool, device=self.device) if may_stop else None
+
+        def turn(state: State, row: Values) -> tuple[Values, State]:
+            if acting:
+                keep_off_tape()  # a controller keeps a state of its own
+            values, state = self.step(state, row, pick, acting)
+            return {name: value for name, value in values.items() if name not in given or name in made}, state
+
+        def all_ended(values: Values) -> bool:
+            nonlocal over
+            ended = self.ended(values)
+            return over is not None and ended is not None and bool((over := over | ended).all())
+
+        values = scan(turn, state, given, steps, all_ended if may_stop else None)[0]
+        taken = next((value.shape[1] for value in values.values()), steps)
+        return {name: value[:, :taken] if taken < steps else value for name, value in given.items()} | values
 
     def free_run(self, rows: Rows, pick: Pick, imposed: Collection[str] = ()) -> Values:
         """A rollout that takes from logged windows only their start, their externals and the `imposed` nodes."""

@@ -4,6 +4,5 @@ It is to a CPU what a CUDA graph is to a GPU. The kernels are the same, so the r
 """
 
 from revive.tape.program import Tape, record
-from revive.tape.recording import UserCodeWatch, running_user_code
-
-__all__ = ["Tape", "UserCodeWatch", "record", "running_user_code"]
+from revive.tape.recording import OffTapeWatch, keep_off_tape
+from revive.tape.scan import scan

@@ -1,34 +1,40 @@
 """A recorded step as a flat list of calls on memory of its own."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from math import inf
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from revive.tape.kernels import Call, bind
+from revive.tape.kernels import bind
 from revive.tape.planning import blocks_of, constant_and_varying, without_repeats, without_unused
 from revive.tape.recording import Operation, Place, Recording, mapped
-
-MOST_BYTES = 2**30
-"""That one tape may keep. A step that needs more spends its time inside the kernels anyway."""
+from revive.tape.small_kernels import Call
 
 
 class Tape:
     def __init__(self, calls: Sequence[Call], results: dict[str, Tensor]) -> None:
-        self.calls = calls
-        self.results = results
-        """Each call overwrites them."""
+        self.calls, self.results = calls, results
 
-    def __call__(self) -> None:
-        with torch.inference_mode(), np.errstate(all="ignore"):
+    def __call__(self) -> dict[str, Tensor]:
+        """The next call overwrites these results."""
+        with self.running():
             for call in self.calls:
                 call()
+        return self.results
+
+    @staticmethod
+    @contextmanager
+    def running() -> Iterator[None]:
+        with torch.inference_mode(), np.errstate(all="ignore"):
+            yield
 
 
 def record(
-    step: Callable[[], Mapping[str, Tensor]], inputs: Collection[Tensor] | None = None
-) -> tuple[Mapping[str, Tensor], Tape | None]:
+    step: Callable[[], dict[str, Tensor]], inputs: Collection[Tensor] | None = None, most_bytes: float = inf
+) -> tuple[dict[str, Tensor], Tape | None]:
     """Takes the step. Returns its results, and a tape that takes it again, unless it cannot be taped.
 
     The step must do the same at every call, as for a CUDA graph. If `inputs` are named, no other tensor may change
@@ -46,7 +52,7 @@ def record(
     made = {buffer for operation in constant for buffer in operation.writes}
     kept = wanted | made.intersection(place.buffer for operation in varying for place in operation.reads)
     starts, size = blocks_of([*constant, *varying], kept)
-    if size > MOST_BYTES:
+    if size > most_bytes:
         return results, None
     arena = torch.empty(size, dtype=torch.uint8, device="cpu").untyped_storage()
     tensors: dict[Place, Tensor] = {}
@@ -61,8 +67,8 @@ def record(
 
     def calls(operations: Sequence[Operation]) -> list[Call]:
         bound = [(each.kernel, *mapped(tensor_at, Place, (each.args, each.kwargs, each.results))) for each in operations]
-        return [call for kernel, args, kwargs, made in bound if (call := bind(kernel, args, dict(kwargs), made))]
+        return [call for kernel, args, kwargs, made in bound for call in bind(kernel, args, dict(kwargs), made)]
 
-    with torch.inference_mode():  # whose tensors have no version counter to keep up
+    with Tape.running():  # whose tensors have no version counter to keep up
         Tape(calls(constant), {})()
         return results, Tape(calls(varying), {name: tensor_at(place) for name, place in places.items()})

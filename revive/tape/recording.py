@@ -10,22 +10,23 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_user_calls = 0
+_refusals = 0
 
 
-def running_user_code() -> None:
-    """Call it before any function of the user's. That may count, print or change its mind, so no tape skips it."""
-    global _user_calls
-    _user_calls += 1
+def keep_off_tape() -> None:
+    """Marks the running step as one to take in Python, as is any that calls the user's code: that may count or print."""
+    global _refusals
+    _refusals += 1
 
 
-class UserCodeWatch:
+class OffTapeWatch:
     def __init__(self) -> None:
-        self._before = _user_calls
+        self._before = _refusals
 
     @property
     def seen(self) -> bool:
-        return _user_calls != self._before
+        """Whether `keep_off_tape` has been called since the watch began."""
+        return _refusals != self._before
 
 
 @dataclass(eq=False, slots=True)

@@ -7,3 +7,4 @@ from revive.training.policy_gradient import clipped_surrogate, gae
 from revive.training.process_group import ProcessGroup
 from revive.training.seeds import Seeds, derive, numbered_phases
 from revive.training.snapshots import Best, BestByFreeRuns, Snapshot
+from revive.training.taping import taped

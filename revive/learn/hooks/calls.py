@@ -9,6 +9,7 @@ from revive.dataset import Rows, Values
 from revive.errors import ReviveError
 from revive.learn.hooks.graph import Data, UserGraph
 from revive.model import Distribution
+from revive.tape import keep_off_tape
 from revive.task import LOSS_ARGUMENTS, Rule, UserLoss
 
 
@@ -16,6 +17,7 @@ def user_loss(
     function: UserLoss, name: str, distribution: Distribution, rows: Rows, graphs: Sequence[UserGraph]
 ) -> Tensor:
     """[M]. The loss sees rows flattened to [T * B, W]."""
+    keep_off_tape()
     return torch.stack([_of_member(function, name, distribution, rows, graphs[m], m) for m in range(len(graphs))])
 
 
@@ -53,6 +55,7 @@ def _of_member(
 
 def rule_reward(rule: Rule, simulated: Values, graphs: Sequence[UserGraph]) -> Tensor:
     """[M, T, B]. The rule is called once for each member, on copies that it may edit."""
+    keep_off_tape()
     rewards = []
     for member, graph in enumerate(graphs):
         data = Data({name: value[member].clone() for name, value in simulated.items()})

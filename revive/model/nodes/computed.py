@@ -11,6 +11,7 @@ from revive.dataset import Scale, TensorScale, Values, constant
 from revive.errors import ReviveError
 from revive.model.frames import Stacker
 from revive.model.head import declared_bounds
+from revive.tape import keep_off_tape
 from revive.task import Expert, Node
 
 
@@ -26,6 +27,7 @@ class FunctionNode(nn.Module):
 
     def forward(self, values: Values, real: Tensor | None = None) -> Tensor:
         """`real`, [M, T, B, 1], is false for rows with unknown inputs, where a NaN is not the function's fault."""
+        keep_off_tape()
         first = values[self.inputs[0]]
         scales = zip(self.inputs, self.input_scales, strict=True)
         raw = {name: scale.decode(values[name].flatten(0, -2)) for name, scale in scales}  # type: ignore[operator]

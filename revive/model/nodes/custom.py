@@ -14,6 +14,7 @@ from revive.model.head import Head, HeadPrediction
 from revive.model.nodes.base import NodeSetup, NodeStructure
 from revive.model.nodes.parametric import ParametricNode
 from revive.model.stored_keys import stores
+from revive.tape import keep_off_tape
 from revive.task import Column, NetworkShape, Node, user_error
 
 _FIRST_LOG_STD = -1.0
@@ -106,6 +107,7 @@ class CustomNode(ParametricNode):
         tensors = {name: tensor[member] for name, tensor in zip(self._names, stacked, strict=True)}
         data = {name: value[member].flatten(0, 1).clone() for name, value in seen.items()}
         rows = data[self.inputs[0]].shape[0]
+        keep_off_tape()
         try:
             answer = functional_call(self._template[0], tensors, (data,))
         except (Exception, SystemExit) as error:

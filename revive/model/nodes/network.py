@@ -31,7 +31,7 @@ class NetworkState(NamedTuple):
     latent: Tensor | None = None
     recurrent: Tensor | None = None
     steps: int = 0
-    """Steps simulated since the history. After as many as there are lags, all lags are known."""
+    """Steps simulated since the history, up to as many as there are lags. Then all lags are known."""
 
 
 @stores("input_bounds", "features", "narx", "logistic", "latent_cell", "backbone", "skip")
@@ -105,7 +105,7 @@ class NetworkNode(ParametricNode):
         if state.lagged is None:
             return state
         lagged = self.features.shifted(state.lagged, values, full=state.steps + 1 >= self.features.lags)
-        return state._replace(lagged=lagged, steps=state.steps + 1)
+        return state._replace(lagged=lagged, steps=min(state.steps + 1, self.features.lags))
 
     def teacher_forced(self, rows: Rows) -> HeadPrediction:
         lagged, window = self._lagged(rows, rows.past, rows.valid.shape[1]), rows.window

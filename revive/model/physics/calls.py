@@ -9,6 +9,7 @@ from torch import Tensor
 from revive.errors import ReviveError, suggest
 from revive.model.nodes.base import NodeSetup
 from revive.model.nodes.filtered import driving_inputs
+from revive.tape import keep_off_tape
 from revive.task import Column, Physics
 
 
@@ -27,6 +28,7 @@ class NamedRates:
 
     def __call__(self, cells: Sequence[Tensor], constants: Sequence[Tensor]) -> list[Tensor]:
         """Each state's rate. `cells` has the states, and then the inputs' raw columns."""
+        keep_off_tape()
         named = {key: cells[place] for key, place in self._given.items()}
         answer, found = self._function(named, dict(zip(self._parameters, constants, strict=True))), {}
         if not isinstance(answer, Mapping):

@@ -18,9 +18,13 @@ from revive.training.seeds import Seeds
 WARM_UP = 3  # calls before a capture: the first may fill caches, and the other two are watched
 
 
-def choose_acceleration(settings: RunSettings, seeds: Seeds, workers: ProcessGroup) -> Callable[[str, Step], Step]:
-    if seeds.device.type != "cuda" or not settings.accelerate:
+def choose_acceleration(
+    settings: RunSettings, seeds: Seeds, workers: ProcessGroup, on_cpu: Callable[[str, Step], Step] = eager
+) -> Callable[[str, Step], Step]:
+    if not settings.accelerate:
         return eager
+    if seeds.device.type != "cuda":
+        return on_cpu if seeds.device.type == "cpu" and workers.average is None else eager
     if workers.size > 1:
         if not workers.rank:
             logger.info("With several workers, steps are not captured as CUDA graphs. One GPU may be faster.")

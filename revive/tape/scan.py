@@ -1,0 +1,92 @@
+"""A loop over time that carries a state, as JAX's `lax.scan` does. Without gradients, a long one runs from a tape."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
+
+import optree
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
+
+from revive.tape.program import record
+from revive.tape.recording import OffTapeWatch, keep_off_tape
+
+Carry = TypeVar("Carry")
+Row = dict[str, Tensor]
+
+LEAST_STEPS = 48
+"""That must be left for a recording to repay."""
+
+
+def scan(
+    body: Callable[[Carry, Row], tuple[Row, Carry]],
+    carry: Carry,
+    given: Mapping[str, Tensor],
+    steps: int,
+    until: Callable[[Row], bool] | None = None,
+) -> tuple[Row, Carry]:
+    """All rows that `body` gives, joined along axis 1, and the last carry. It gets each row of `given` in turn.
+
+    What `body` does may depend on the shapes in the carry and on its leaves that are no tensors, but on nothing else.
+    The loop ends early after a row for which `until` is true.
+    """
+    by_step = {name: value.split(1, 1) for name, value in given.items()}
+    trace, watch, before = list[Row](), OffTapeWatch(), None
+    may_tape = not (until or torch.is_grad_enabled() or is_in_torch_dispatch_mode() or torch.compiler.is_compiling())
+    while len(trace) < steps:
+        if may_tape and steps - len(trace) >= LEAST_STEPS and not watch.seen:
+            if (layout := _layout(carry)) == before and all(each.is_cpu for each in trace[-1].values()):
+                rest = {name: value[:, len(trace) :] for name, value in given.items()}
+                made, carry = _from_tape(body, carry, rest, steps - len(trace))
+                trace.append(made)
+                break
+            before = layout
+        row = {name: value[len(trace)] for name, value in by_step.items()}
+        made, carry = body(carry, row)
+        trace.append(made)
+        if until and until(row | made):
+            break
+    return {name: torch.cat([row[name] for row in trace], 1) for name in trace[0]}, carry
+
+
+def _layout(carry: Any) -> tuple[list[object], object]:
+    leaves, tree = optree.tree_flatten(carry)
+    return [(each.shape, each.dtype) if isinstance(each, Tensor) else each for each in leaves], tree
+
+
+def _from_tape(
+    body: Callable[[Carry, Row], tuple[Row, Carry]], carry: Any, given: Row, steps: int
+) -> tuple[Row, Carry]:
+    keep_off_tape()  # a step around this loop would gain nothing from a recording of every turn
+    carry = optree.tree_map(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, carry)
+    held, row = _tensors(carry), {name: value[:, :1].clone() for name, value in given.items()}
+    overwritten = {each.untyped_storage() for each in held}
+
+    def apart(tensor: Tensor) -> Tensor:
+        return tensor.clone() if tensor.untyped_storage() in overwritten else tensor
+
+    def turn() -> Row:
+        made, after = body(carry, dict(row))
+        made = {name: apart(value) for name, value in made.items()}
+        for old, new in [(old, apart(new)) for old, new in zip(held, _tensors(after), strict=True) if new is not old]:
+            old.copy_(new)
+        return made
+
+    first, tape = record(turn, row.values())
+    assert tape is not None, "A step of a rollout has read a tensor's value."
+    whole = {name: value.expand(-1, steps, *value.shape[2:]).contiguous() for name, value in first.items()}
+    inputs = [(row[name][:, 0].numpy(), value.detach().movedim(1, 0).numpy()) for name, value in given.items()]
+    outputs = [(value.movedim(1, 0).numpy(), tape.results[name][:, 0].numpy()) for name, value in whole.items()]
+    with tape.running():
+        for step in range(1, steps):
+            for cells, source in inputs:
+                cells[...] = source[step]
+            for call in tape.calls:
+                call()
+            for rows, cells in outputs:
+                rows[step] = cells
+    return whole, carry
+
+
+def _tensors(carry: Any) -> list[Tensor]:
+    return [leaf for leaf in optree.tree_leaves(carry) if isinstance(leaf, Tensor)]
