@@ -1,5 +1,7 @@
 """Behaviour cloning (Pomerleau 1991): each node learns to predict its logged value from its logged inputs."""
 
+from math import ceil
+
 import torch
 from torch import nn
 
@@ -10,7 +12,8 @@ from revive.model import Simulator, stores
 from revive.training import Best, Metrics, Phase, Snapshot, batch_statistics, cosine_lr
 
 _DECAY_ROWS = 2000
-_LEAST_IMPROVEMENT = 1e-4  # as a share of the held-out loss
+_LEAST_GAIN = 2e-5  # a step, in nats for each column; or as a share of a loss that is smaller than that
+_COOL_DOWN = 0.25  # of the steps that a group has taken
 
 
 def weight_decay(context: Context) -> float:
@@ -45,6 +48,7 @@ class NodeTrainer(CloningStep):
     def __init__(self, simulator: Simulator, context: Context, group: Group) -> None:
         super().__init__(simulator, context, group, context.settings.cloning.lr)
         self.name, self.settings = group.name, context.settings.cloning
+        self._columns = sum(len(simulator.task.columns[name]) for name in group.logged)
         self.validation_batch = self.loss.validation_batch()
         self.ema, self.best = Snapshot(self.loss.nodes), Best(self.loss.nodes)
         self.score = nn.Buffer(torch.zeros_like(self.best.score))
@@ -52,17 +56,29 @@ class NodeTrainer(CloningStep):
         self.stopped = nn.Buffer(torch.tensor(False))
 
     def advance(self, step: int) -> None:
-        self.optimiser.lr.fill_(cosine_lr(self.settings.lr, step, self.settings.steps))
+        # Much of what is left to gain is noise from the learning rate, so that first falls to 0 (Hägele et al. 2024).
+        cooled = min(1.0, max(0.0, (step / self._stalls_at - 1) / _COOL_DOWN))
+        self.optimiser.lr.fill_((1 - cooled) * cosine_lr(self.settings.lr, step, self.settings.steps))
         self.step()
         self.ema.update_ema(min(self.settings.ema_decay, step / (step + 9)))  # a short average at first
 
     def validate(self, step: int) -> None:
+        before = self.best.score.mean()
         with self.ema.in_place():
             self.score.copy_(self.loss(self.validation_batch))
-            if (self.score + _LEAST_IMPROVEMENT * self.score.abs() < self.best.score).any():
-                self.improved_at.fill_(step)
             self.best.offer(self.score, step)
-        self.stopped.copy_(step - self.improved_at >= self.settings.patience)
+        best = self.best.score.mean()
+        least = _LEAST_GAIN * self.settings.validate_every * best.abs().clamp(max=self._columns)
+        if step <= self._stalls_at and best + least < before:
+            self.improved_at.fill_(step)
+        else:
+            self.stopped.fill_(step >= (1 + _COOL_DOWN) * self._stalls_at)
+
+    @property
+    def _stalls_at(self) -> int:
+        """The last validation at which a gain would still put off the end."""
+        every = self.settings.validate_every
+        return int(self.improved_at) + every * ceil(self.settings.patience / every)
 
 
 @stores("simulator", "trainers")

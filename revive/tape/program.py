@@ -66,7 +66,9 @@ def record(
         return tensors[place]
 
     def calls(operations: Sequence[Operation]) -> list[Call]:
-        bound = [(each.kernel, *mapped(tensor_at, Place, (each.args, each.kwargs, each.results))) for each in operations]
+        bound = [
+            (each.kernel, *mapped(tensor_at, Place, (each.args, each.kwargs, each.results))) for each in operations
+        ]
         return [call for kernel, args, kwargs, made in bound for call in bind(kernel, args, dict(kwargs), made)]
 
     with Tape.running():  # whose tensors have no version counter to keep up

@@ -89,12 +89,14 @@ class Loop:
         for step in range(start.step + 1, phase.steps + 1):
             self._reseed(stream, step)
             metrics = phase.advance(step)
-            fault = phase.stop_reason()
-            reason = fault or (phase.converged(step) if step < phase.steps else None)
-            last = step == phase.steps or reason is not None
-            validated = last or phase.validates(step)
+            reason = fault = phase.stop_reason()
+            last = step == phase.steps or fault is not None
+            if validated := last or phase.validates(step):
+                metrics = metrics | phase.validate(step, last)
+                if not last and (reason := phase.converged(step)):
+                    last = True
             if validated or step == 1 or phase.logs_every_step:
-                self._log(phase, step, metrics | phase.validate(step, last) if validated else metrics, reason)
+                self._log(phase, step, metrics, reason)
                 self._stop_if_diverged(phase, last)
             self.recorder.progress(phase.name, step, phase.steps)
             if reason is not None:

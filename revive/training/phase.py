@@ -83,7 +83,7 @@ class Phase(nn.Module):
         return None
 
     def converged(self, step: int) -> str | None:
-        """Why the steps after this one are not worth taking."""
+        """Why, by the validation just made, the steps after this one are not worth taking."""
         return None
 
     def finish(self) -> list[str]:

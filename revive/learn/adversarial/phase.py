@@ -3,8 +3,6 @@
 This is adversarial imitation (GAIL; Ho and Ermon 2016), with the simulator itself as the policy that imitates.
 """
 
-from typing import NamedTuple
-
 import torch
 from torch import nn
 
@@ -14,6 +12,7 @@ from revive.learn.adversarial.matcher import Matcher
 from revive.learn.adversarial.matcher_input import MatcherInput
 from revive.learn.adversarial.matcher_specs import matcher_specs
 from revive.learn.adversarial.precision import has_bfloat16, lower_precision
+from revive.learn.adversarial.schedule import Schedule
 from revive.learn.adversarial.selection import Selection
 from revive.learn.cloning import CloningStep
 from revive.learn.context import Context
@@ -22,18 +21,9 @@ from revive.model import Simulator, pick_mode, pick_point, pick_sample, stores
 from revive.training import Metrics, Phase, ProcessGroup, Snapshot, Step, cosine_lr
 
 _MATCHER_HAS_WON = 0.1  # a cross-entropy at which hardly a row is misjudged
-_SVG_SHARE = 1 / 3
 
 
-class _Stage(NamedTuple):
-    """The rounds in which the generators learn in one way."""
-
-    steps: list[Step]
-    after: int
-    last: int
-
-
-@stores("rounds_played", "generator_rounds", "simulator", "players", "cloning_steps", "ema", "selection")
+@stores("rounds_played", "generator_rounds", "simulator", "players", "cloning_steps", "ema", "selection", "schedule")
 class Adversarial(Phase):
     name = "adversarial"
     logs_every_step = True
@@ -66,11 +56,8 @@ class Adversarial(Phase):
             context.accelerate("the generator's step", each.ppo) if uses_ppo(simulator, spec) else otherwise
             for each, spec, otherwise in zip(self._generators, specs, by_svg, strict=True)
         ]
-        # SVG finds how a controller steadies its plant, but is blind to jumps, such as those to a point mass.
-        self._warm_up = min(settings.warm_up, self.steps // 2)
         in_turn = settings.generator == "auto" and not context.code.rule and by_ppo != by_svg
-        self._handover = self._warm_up + int(in_turn * _SVG_SHARE * (self.steps - self._warm_up))
-        self._stages = _Stage(by_svg, self._warm_up, self._handover), _Stage(by_ppo, self._handover, self.steps)
+        self.schedule, self._by_svg, self._by_ppo = Schedule(context.settings, in_turn), by_svg, by_ppo
         self._std_step = context.accelerate("std adaptation", self._adapt_std)
         if context.settings.run.bfloat16 and has_bfloat16(context.device):
             lower_precision(self, simulator, context)
@@ -78,12 +65,11 @@ class Adversarial(Phase):
     def advance(self, step: int) -> Metrics:
         settings = self.settings
         metrics = self._train_matchers(step)
-        if step <= self._warm_up:
+        if step <= self.schedule.warm_up:
             return metrics
-        stage = self._stages[step > self._handover]
         for generator in self._generators if settings.lr_decay else ():
-            generator.optimiser.lr.fill_(cosine_lr(settings.lr, step - stage.after, stage.last - stage.after))
-        metrics |= self._train_generators(stage.steps)
+            generator.optimiser.lr.fill_(cosine_lr(settings.lr, *self.schedule.progress(step)))
+        metrics |= self._train_generators(self._by_svg if step <= self.schedule.handover else self._by_ppo)
         if self._cloning_steps and step % settings.cloning_every == 0:
             for cloning in self._cloning_steps * settings.cloning_steps:
                 cloning.step()
@@ -95,22 +81,20 @@ class Adversarial(Phase):
 
     def validates(self, step: int) -> bool:
         selection = self.context.settings.selection
-        return step % selection.quick_every == 0 or step % selection.full_every == 0 or self._hands_over(step)
+        return step % selection.quick_every == 0 or step % selection.full_every == 0 or self.schedule.hands_over(step)
 
     @torch.no_grad()
     def validate(self, step: int, last: bool) -> Metrics:
         with self.ema.in_place():
             metrics = self.selection.quick(step)
-        if last or step % self.context.settings.selection.full_every == 0 or self._hands_over(step):
+        self.schedule.note(step, self.selection.candidate.score)
+        hands_over, due = self.schedule.hands_over(step), step % self.context.settings.selection.full_every == 0
+        if last or due or hands_over or self.schedule.ends(step):
             metrics |= self.selection.full()
-        if self._hands_over(step):
+        if hands_over:
             self.selection.best.restore()
             self.ema.update_ema(0)
         return metrics
-
-    def _hands_over(self, step: int) -> bool:
-        """Whether SVG ends here, so that PPO goes on from the best weights so far."""
-        return self._warm_up < step == self._handover
 
     def stop_reason(self) -> str | None:
         value = self.settings.value
@@ -122,13 +106,9 @@ class Adversarial(Phase):
         return f"the last {value.explosion_window} value losses were all above {value.explosion_loss:g}. {advice}"
 
     def converged(self, step: int) -> str | None:
-        every, kept = self.context.settings.selection.full_every, self.selection.best.step
-        if not self.settings.patience or (step - 1) % every:
+        if not self.schedule.ends(step):
             return None
-        idle = step - 1 - max(self._handover, int(kept.sort().values[len(kept) // 2]))
-        if idle < self.settings.patience:
-            return None
-        return f"most members' held-out scores have not improved in {idle} rounds. Each keeps its best weights"
+        return f"the held-out score has hardly fallen in {self.settings.patience} rounds. Each member keeps its best"
 
     @torch.no_grad()
     def finish(self) -> list[str]:

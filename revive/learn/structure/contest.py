@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from math import log
+from math import inf, log
 
 import numpy as np
 import torch
@@ -55,6 +55,10 @@ class NodeContest(Contest):
     @property
     def solved(self) -> bool:
         return any(each.eligible and each.errors.score < log(1.5 * STD_FLOOR) for each in self.candidates)
+
+    @property
+    def baseline(self) -> float:
+        return next((each.errors.score for each in self.candidates if each.plain), inf)
 
     @property
     def finalists(self) -> list[Candidate]:

@@ -124,6 +124,11 @@ class Contest(ABC):
 
     @property
     @abstractmethod
+    def baseline(self) -> float:
+        """The score of the first `plain` candidate, which is the simplest. Without one it is infinite."""
+
+    @property
+    @abstractmethod
     def leader(self) -> NodeStructure:
         """The candidate that would win now."""
 

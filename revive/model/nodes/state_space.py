@@ -17,12 +17,13 @@ from revive.model.narx.noise import describe_limits
 from revive.model.nodes.base import SHALLOW, Contest, NodeSetup, NodeStructure, Refit, numpy_generator, resolve_shape
 from revive.model.nodes.filtered import FilteredNode
 from revive.model.state_space.dead_time import dead_times
-from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows
+from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows, for_each
 from revive.model.state_space.kalman import KalmanFilter
 from revive.model.state_space.node_records import NodeRecords, read_records
 from revive.model.state_space.search import WORK, Search, Tried, for_all_members, refitted
 from revive.model.state_space.subspace import Subspace
 from revive.model.stored_keys import stores
+from revive.model.threads import serial_blas
 
 _SEEN_STDS = 4.0  # the noise network sees states and inputs clipped to this
 _LAST_FIT = 0.25  # the work of the members' last fit, as a share of the search's
@@ -60,6 +61,7 @@ class StateSpaceNode(FilteredNode):
         self.past = setup.settings.model.history + self.longest_delay
 
     @classmethod
+    @serial_blas()
     def propose(cls, contest: Contest) -> None:
         setup = contest.setup
         work = WORK * setup.settings.model.latent_effort
@@ -94,8 +96,9 @@ class StateSpaceNode(FilteredNode):
             return tried[contest.preferred([structure(each) for each in tried])]
 
         records = data.of_members(contest.training, delays)
-        Search(records, judge, preferred, contest.horizon, contest.feedback, budget, rng).run()
+        Search(records, judge, preferred, contest.baseline, contest.horizon, contest.feedback, budget, rng).run()
 
+    @serial_blas()
     def start(self, training: Split, sample: Rows) -> None:
         structure, budget, found = self.structure, Budget(0.0), []
         data = read_records(self.setup, training.table, _limits(self.head))
@@ -113,6 +116,7 @@ class StateSpaceNode(FilteredNode):
             found.append(linear.grown(structure.units, np.random.default_rng(seed)).improved(60, budget))
         _finish([min(found or [linear], key=lambda each: each.error)], data, self, training)
 
+    @serial_blas()
     def refit(self, training: Split, how: Refit) -> None:
         structure, standard = self.structure, (self.input_mean, self.input_inverse_std)
         inputs = [each[0, 0, 0, : len(structure.delays)].double().cpu().numpy() for each in standard]
@@ -126,7 +130,7 @@ class StateSpaceNode(FilteredNode):
         self.load(estimates, data, Budget(work))
 
     def load(self, estimates: list[Estimate], data: NodeRecords, budget: Budget) -> None:
-        self.filter.load([each.identified(budget) for each in estimates], data.output_mean, data.output_std)
+        self.filter.load(for_each(estimates, Estimate.identified, budget), data.output_mean, data.output_std)
         if self._driving:
             self.input_mean.copy_(torch.from_numpy(data.input_mean))
             self.input_inverse_std.copy_(torch.from_numpy(data.input_inverse_std))
@@ -173,6 +177,7 @@ def _limits(head: Head) -> np.ndarray:
     return torch.stack([head.low, head.high]).double().cpu().numpy()
 
 
+@serial_blas()
 def _finish(found: list[Estimate], data: NodeRecords, node: StateSpaceNode, training: Split) -> None:
     structure, work = node.structure, _LAST_FIT * WORK * node.setup.settings.model.latent_effort
     everything = data.records.delayed(structure.delays)

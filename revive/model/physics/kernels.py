@@ -1,12 +1,13 @@
 """The loops over time, for equations that have been linearised at every row. Import them only where used."""
 
 import numpy as np
-from numba import njit
+
+from revive.model.compiling import compiled
 
 _TRUSTED = 2.0  # a linearisation is followed for this far, in scaled states
 
 
-@njit(error_model="numpy")
+@compiled
 def kalman(
     linear: tuple[np.ndarray, np.ndarray, np.ndarray],
     records: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
@@ -69,7 +70,7 @@ def kalman(
     return starts, errors, variances, gains
 
 
-@njit(error_model="numpy")
+@compiled
 def sensitivities(first: np.ndarray, slopes: np.ndarray, gains: np.ndarray, direct: np.ndarray) -> np.ndarray:
     """[N, columns, P]. How each prediction moves with P weights, whose `direct` effects are [N, states, P]."""
     (rows, columns, order), (states, size) = gains.shape, direct.shape[1:]
@@ -91,7 +92,7 @@ def sensitivities(first: np.ndarray, slopes: np.ndarray, gains: np.ndarray, dire
     return result
 
 
-@njit(error_model="numpy")
+@compiled
 def first_slopes(first: np.ndarray, slopes: np.ndarray, gains: np.ndarray, surprises: np.ndarray) -> np.ndarray:
     """[N, order]. At each stretch's first row, the slope of its log-likelihood in its first state: a smoother's pass.
 
@@ -113,6 +114,6 @@ def first_slopes(first: np.ndarray, slopes: np.ndarray, gains: np.ndarray, surpr
     return result
 
 
-@njit
+@compiled
 def _short_way(difference: float) -> float:
     return difference - 2 * np.floor((difference + 1) / 2)

@@ -1,7 +1,8 @@
 """From records to a fitted system: the linear start, its hidden units, and its innovation model."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.linalg import LinAlgError, solve_discrete_are
@@ -10,7 +11,9 @@ from revive.model.state_space.first_states import with_first_states
 from revive.model.state_space.marquardt import Fit, Problem
 from revive.model.state_space.records import Records, Windows
 from revive.model.state_space.system import System, Trace, modal_basis, white_basis
+from revive.model.threads import side_by_side
 
+Result = TypeVar("Result")
 Criterion = Literal["simulation", "prediction"]
 """The error that is minimised: of a free run, or of a single step. Only the second is unbiased under feedback."""
 
@@ -67,11 +70,13 @@ class Estimate:
         return int(self._free().flat().sum())
 
     @property
+    def jacobian_bytes(self) -> int:
+        return self.weights * self.windows.outputs.size * self.fit.system.precision.itemsize
+
+    @property
     def cost(self) -> float:
         """Of one iteration. It is infinite if the Jacobian would take too much memory."""
-        if self.weights * self.windows.outputs.size * self.fit.system.precision.itemsize > _MOST_BYTES:
-            return np.inf
-        return Budget.cost(self.windows, self.fit.system, self.weights)
+        return np.inf if self.jacobian_bytes > _MOST_BYTES else Budget.cost(self.windows, self.fit.system, self.weights)
 
     @property
     def error(self) -> float:
@@ -161,6 +166,15 @@ class Estimate:
             return self.fit
         rebased, first = system.in_basis(basis, origin), np.linalg.solve(basis, (first - origin).T).T
         return Fit(rebased, first, rebased.run(first, self.windows, self.criterion == "prediction"))
+
+
+def for_each(estimates: Sequence[Estimate], work: Callable[[Estimate, Budget], Result], budget: Budget) -> list[Result]:
+    """Side by side. The work is charged in the estimates' order, so no result depends on which thread ends first."""
+    spent = [Budget(0.0) for _ in estimates]
+    size = max((each.jacobian_bytes for each in estimates), default=0)
+    results = side_by_side(lambda at: work(estimates[at], spent[at]), range(len(estimates)), size)
+    budget.left += sum(each.left for each in spent)
+    return results
 
 
 def fitting_windows(records: Records, horizon: int, order: int, times: float = 1.0, turn: float = 0.0) -> Windows:

@@ -4,12 +4,13 @@ Import this module only where it is used, since Numba is slow to load and a stor
 """
 
 import numpy as np
-from numba import njit
+
+from revive.model.compiling import compiled
 
 _ON_LIMIT = 1e-6
 
 
-@njit(error_model="numpy")
+@compiled
 def simulate(
     dynamics: np.ndarray,
     hidden: np.ndarray,
@@ -34,7 +35,7 @@ def simulate(
                 total = 0.0
                 for i in range(width):
                     total += hidden[unit, i] * features[t, b, i]
-                features[t, b, width + unit] = np.tanh(total)
+                features[t, b, width + unit] = 1.0 - 2.0 / (np.exp(2.0 * total) + 1.0)  # tanh, at a third of the cost
             for row in range(order):
                 total = 0.0
                 for i in range(width + units):
@@ -53,7 +54,7 @@ def simulate(
     return features, states, errors, counted
 
 
-@njit(error_model="numpy")
+@compiled
 def sensitivities(
     dynamics: np.ndarray,
     hidden: np.ndarray,
@@ -68,7 +69,9 @@ def sensitivities(
 
     `places` gives each weight's column, or -1 if it is fixed. The first state has the last columns.
     """
+    # The loops index cell by cell, since Numba counts references to a slice, which costs more than its arithmetic.
     features, states, errors, counted = trace
+    of_dynamics, of_hidden, of_output, of_gain = places
     steps, batch, readings = errors.shape
     order, (units, width) = len(dynamics), hidden.shape
     kind = weights.dtype
@@ -85,37 +88,35 @@ def sensitivities(
                     jacobian[row, i] = dynamics[row, i]
                 for unit in range(units):
                     slopes[row, unit] = dynamics[row, width + unit] * (1.0 - features[t, b, width + unit] ** 2)
-                    _add(jacobian[row], slopes[row, unit], hidden[unit])
+                    for i in range(order):
+                        jacobian[row, i] += slopes[row, unit] * hidden[unit, i]
             np.dot(jacobian, state, following)
             state, following = following, state
             for row in range(order):
                 for i in range(width + units):
-                    if places[0][row, i] >= 0:
-                        state[row, places[0][row, i]] += features[t, b, i]
+                    if of_dynamics[row, i] >= 0:
+                        state[row, of_dynamics[row, i]] += features[t, b, i]
                 for unit in range(units):
-                    first = places[1][unit, 0]
+                    first = of_hidden[unit, 0]
                     if first >= 0:  # a unit's weights are all free or all fixed
-                        _add(state[row, first : first + width], slopes[row, unit], features[t, b])
+                        for i in range(width):
+                            state[row, np.uintp(first + i)] += slopes[row, unit] * features[t, b, i]
             np.dot(reading, state, read)
             for column in range(readings):
                 for i in range(order + 1):
                     factor = states[t, b, i] if i < order else 1.0
-                    if places[2][column, i] >= 0:
-                        read[column, places[2][column, i]] += factor
+                    if of_output[column, i] >= 0:
+                        read[column, of_output[column, i]] += factor
                 weight = weights[t, b, column]
                 for place in range(size):
                     result[b, t, column, place] = weight * read[column, place]
                 if not counted[t, b, column]:
                     continue
                 for row in range(order):
-                    if gain[row, column] != 0:
-                        _add(state[row], -gain[row, column], read[column])
-                    if places[3][row, column] >= 0:
-                        state[row, places[3][row, column]] += errors[t, b, column]
+                    share = gain[row, column]
+                    if share != 0:
+                        for place in range(size):
+                            state[row, place] -= share * read[column, place]
+                    if of_gain[row, column] >= 0:
+                        state[row, of_gain[row, column]] += errors[t, b, column]
     return result
-
-
-@njit
-def _add(target: np.ndarray, factor: float, source: np.ndarray) -> None:
-    for place in range(len(target)):
-        target[place] += factor * source[place]

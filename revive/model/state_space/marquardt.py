@@ -99,6 +99,8 @@ class _Linearisation:
         of_first = (self._jacobian[..., -order:].swapaxes(1, 2) @ self._jacobian).astype(float)
         self.cross, self.first_hessian = of_first[..., :-order], of_first[..., -order:]
         self.first_hessian += _FIRST_STATE_PRECISION * np.eye(order)
+        self.poles, slopes = _pole_slopes(fit.system)
+        self.slopes = slopes[:, problem.chosen]
         downhill = self.projected(self.weighted(errors))
         self.downhill = Step(downhill.weights - pull * weights, downhill.first - _FIRST_STATE_PRECISION * fit.first)
 
@@ -136,8 +138,7 @@ class _Solver:
         self._coupling = self._first_inverse @ local.cross
         removed = local.cross.reshape(-1, len(scale)).T @ self._coupling.reshape(-1, len(scale))
         self._factor = cho_factor(local.hessian - removed + np.diag(damping * scale), check_finite=False)
-        self._poles, slopes = _pole_slopes(local.fit.system)
-        self._slopes, self._held = slopes[:, local.problem.chosen], np.zeros(len(slopes), bool)
+        self._poles, self._slopes, self._held = local.poles, local.slopes, np.zeros(len(local.poles), bool)
 
     def descent(self) -> Step:
         """Poles that the step would take beyond the radius end on it: an active set."""

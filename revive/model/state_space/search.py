@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows
+from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows, for_each
 from revive.model.state_space.records import Records
 from revive.model.state_space.subspace import Subspace
 from revive.model.state_space.system import System
+from revive.model.threads import side_by_side
 
 ORDERS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 FIRST_UNITS, MOST_UNITS = 4, 32
@@ -27,6 +28,7 @@ _LOST = 1.0  # a log error this much higher means that a fit has gone astray
 _BETTER = 0.02  # off the log error, for a step up to count
 _PATIENCE = 2  # steps up that may fail in a row
 _NEAR = 0.25  # orders whose linear fit is this near to the best one's log error are tried with hidden units
+_HOPELESS = 1.0  # a linear fit whose log error is this far above that of least squares without memory has failed
 _LOCAL_MINIMUM = 0.3  # a member whose log error is this far above the best one's starts again from that
 
 
@@ -44,7 +46,7 @@ class Tried(NamedTuple):
         return self.estimates[0].radius <= 1
 
     def by(self, criterion: Criterion, budget: Budget) -> "Tried":
-        return self._replace(estimates=[each.by(criterion, budget) for each in self.estimates])
+        return self._replace(estimates=for_each(self.estimates, lambda each, own: each.by(criterion, own), budget))
 
 
 @dataclass
@@ -55,6 +57,8 @@ class Search:
     """Enters a fit as a candidate, and gives the log of its held-out error."""
     preferred: Callable[[Sequence[Tried]], Tried]
     """The one that would win among some that have been judged."""
+    baseline: float
+    """The score of least squares without memory."""
     horizon: int
     feedback: bool
     budget: Budget
@@ -63,7 +67,7 @@ class Search:
     def run(self) -> None:
         total = self.budget.left
         linear = self._linear(reserve=0.7 * total)
-        if not linear:
+        if not linear or self._hopeless(linear):
             return
         best = self.preferred(linear)
         criterion: Criterion = "prediction" if self.feedback else "simulation"
@@ -85,22 +89,28 @@ class Search:
         for order in [
             order for order in ORDERS if records[0].rank <= order <= min(each.most_order for each in subspaces)
         ]:
+            if found and order < outputs and self._hopeless(found):
+                continue
             windows = [fitting_windows(each, self.horizon, order) for each in records]
             systems = [each.system(order) for each in subspaces]
             ways: list[tuple[Criterion, float]] = [("simulation", 1.0), ("prediction", 1.0)]
             if self.feedback and min(system.radius for system in systems) > 1:
                 ways.append(("prediction", np.inf))  # only a controller could have kept an unstable plant in range
             starts = [[Estimate.begin(*pair, *way) for pair in zip(systems, windows, strict=True)] for way in ways]
-            tried = [self._improved(Tried(start), _LINEAR_ITERATIONS, 0.08) for start in starts]
-            if not any(tried):
+            if not (tried := self._improved([Tried(start) for start in starts], _LINEAR_ITERATIONS, 0.08)):
                 break
-            found += filter(None, tried)
+            failed_before, found = found and self._hopeless(found), found + tried
+            if failed_before and order >= outputs and self._hopeless(tried):
+                break
             # Fewer states than outputs say little, and a nonlinearity hides what a few more would add.
             enough = order >= max(8, outputs)
             stalled = sum(self.preferred(found).order < each <= order for each in ORDERS) >= _PATIENCE
             if (enough and stalled) or self.budget.left < reserve:
                 break
         return found
+
+    def _hopeless(self, tried: list[Tried]) -> bool:
+        return min(map(_score, tried)) > self.baseline + _HOPELESS
 
     def _enlarge(self, best: Tried, linear_score: float) -> None:
         units = FIRST_UNITS
@@ -111,7 +121,7 @@ class Search:
             best = tried
         if best.score < linear_score and best.stable:
             other = best.by("simulation" if self.feedback else "prediction", self.budget)
-            self._improved(other, _FIRST_ITERATIONS, 0.3)
+            self._improved([other], _FIRST_ITERATIONS, 0.3)
 
     def _grown(self, starts: list[Tried], units: int, iterations: int, share: float) -> Tried | None:
         """New hidden units often end in a local minimum. So several draws race, and each member's best goes on."""
@@ -119,33 +129,45 @@ class Search:
         cost = _HEAT * sum(each.cost for each in tries[0])
         draws = int(min(_DRAWS, share * self.budget.left / 2 / cost)) if _has_rows_for(tries[0][0]) else 0
         if draws > 1:
-            raced = [[each.improved(_HEAT, self.budget) for each in draw] for draw in tries[:draws]]
+            raced = self._fitted([(draw, _HEAT) for draw in tries[:draws]])
             tries = [[min(member, key=lambda each: each.error) for member in zip(*raced, strict=True)]]
-        return self._improved(starts[0]._replace(estimates=tries[0]), iterations, share)
+        return next(iter(self._improved([starts[0]._replace(estimates=tries[0])], iterations, share)), None)
 
-    def _improved(self, start: Tried, iterations: int, share: float) -> Tried | None:
-        """None if the rows are too few for so many weights, or if this `share` of the work left is too little."""
-        iterations = min(iterations, int(share * self.budget.left / sum(each.cost for each in start.estimates)))
-        if iterations < _LEAST_ITERATIONS or not _has_rows_for(start.estimates[0]):
-            return None
-        tried = start._replace(estimates=[each.improved(iterations, self.budget) for each in start.estimates])
-        self.budget.left -= _TEST_COST * self.horizon
-        return tried._replace(score=self.judge(tried))
+    def _improved(self, starts: list[Tried], iterations: int, share: float) -> list[Tried]:
+        """Without any that has too many weights for the rows, or too little work in this `share` of what is left."""
+        fits = []
+        for estimates in (start.estimates for start in starts):
+            affordable = min(iterations, int(share * self.budget.left / sum(each.cost for each in estimates)))
+            if affordable >= _LEAST_ITERATIONS and _has_rows_for(estimates[0]):
+                fits.append((estimates, affordable))
+        self.budget.left -= _TEST_COST * self.horizon * len(fits)
+        return [Tried(estimates, self.judge(Tried(estimates))) for estimates in self._fitted(fits)]
+
+    def _fitted(self, fits: list[tuple[list[Estimate], int]]) -> list[list[Estimate]]:
+        """Each of these members' estimates after so many iterations."""
+        iterations = {id(each): count for estimates, count in fits for each in estimates}
+        every = [each for estimates, _ in fits for each in estimates]
+        done = iter(for_each(every, lambda each, own: each.improved(iterations[id(each)], own), self.budget))
+        return [[next(done) for _ in estimates] for estimates, _ in fits]
 
 
 def for_all_members(
     found: Sequence[Estimate], records: Sequence[Records], everything: Records, horizon: int, work: float
 ) -> list[Estimate]:
     """Each member's last fit, on its own rows. One that has no fit yet, or a poor one, starts from the best."""
-    best, members = min(found, key=lambda each: each.error), []
-    for member, own in enumerate(records):
+    best = min(found, key=lambda each: each.error)
+
+    def last_fit(member: int) -> Estimate:
         start = found[member] if member < len(found) and found[member].error < best.error + _LOCAL_MINIMUM else best
         times = np.clip(work / len(records) / (_FIRST_ITERATIONS * start.cost), *_LAST_ROWS)
-        moved = start.moved_to(fitting_windows(own, horizon, start.fit.system.order, times, member / len(records)))
+        windows = fitting_windows(records[member], horizon, start.fit.system.order, times, member / len(records))
+        moved = start.moved_to(windows)
         iterations = int(np.clip(work / len(records) / moved.cost, _LEAST_ITERATIONS, _FIRST_ITERATIONS))
         moved = moved.improved(iterations, Budget(work)) if np.isfinite(moved.cost) else start
         # On other windows a sharply nonlinear system may not find its first states.
-        members.append(moved if moved.error < start.error + _LOST else start)
+        return moved if moved.error < start.error + _LOST else start
+
+    members = side_by_side(last_fit, range(len(records)), _LAST_ROWS[1] * best.jacobian_bytes)
     if best.radius > 1:
         return members
     # Free first states can hide a slow instability. A member that has one gives way to the steadiest.

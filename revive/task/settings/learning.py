@@ -93,8 +93,8 @@ class CloningSettings(Section):
     """Weigh each row's likelihood by its predicted std (beta = 0.5), so that a node does not neglect hard rows."""
     effect_weight: float = Field(default=30.0, ge=0)
     """The weight of the penalty on the task file's `effects`, in every phase."""
-    patience: int = Field(default=1000, ge=1)
-    """A node stops early once none of its members has improved on held-out rows for this many steps."""
+    patience: int = Field(default=600, ge=1)
+    """A node cools down and stops once its held-out loss has hardly fallen for this many steps."""
     clip: float = Field(default=50.0, gt=0)
     """The largest gradient norm."""
     validate_every: int = Field(default=200, ge=1)
@@ -203,8 +203,11 @@ class ValueSettings(NetworkShape):
 class AdversarialSettings(Section):
     rounds: int = Field(default=350, ge=0)
     """Rounds of matcher and generator updates. 0 skips the phase."""
-    patience: int = Field(default=100, ge=0)
-    """The phase stops once most members' held-out scores have not improved for this many rounds. 0 never stops."""
+    patience: int = Field(default=50, ge=0)
+    """`svg` hands over, and the phase stops, once the held-out score has not fallen by `least_gain` in this many
+    rounds. 0 takes all rounds."""
+    least_gain: float = Field(default=0.1, ge=0)
+    """A share of the `energy` score. Other measures include the plant's noise, so any fall of theirs counts."""
     warm_up: int = Field(default=20, ge=0)
     """Of those rounds, the first ones that train only the matchers. At most half of all rounds are used."""
     batch: int = Field(default=32, ge=1)
