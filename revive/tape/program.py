@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from revive.tape.garbage import garbage_held
 from revive.tape.kernels import bind
 from revive.tape.planning import blocks_of, constant_and_varying, without_repeats, without_unused
 from revive.tape.recording import Operation, Place, Recording, mapped
@@ -32,6 +33,7 @@ class Tape:
             yield
 
 
+@garbage_held()  # it would walk the growing record again and again
 def record(
     step: Callable[[], dict[str, Tensor]], inputs: Collection[Tensor] | None = None, most_bytes: float = inf
 ) -> tuple[dict[str, Tensor], Tape | None]:
@@ -66,10 +68,11 @@ def record(
         return tensors[place]
 
     def calls(operations: Sequence[Operation]) -> list[Call]:
-        bound = [
-            (each.kernel, *mapped(tensor_at, Place, (each.args, each.kwargs, each.results))) for each in operations
-        ]
-        return [call for kernel, args, kwargs, made in bound for call in bind(kernel, args, dict(kwargs), made)]
+        bound = []
+        for each in operations:
+            args, kwargs, made = mapped(tensor_at, Place, (each.args, each.kwargs, each.results))
+            bound += bind(each.kernel, args, dict(kwargs), made)
+        return bound
 
     with Tape.running():  # whose tensors have no version counter to keep up
         Tape(calls(constant), {})()

@@ -14,7 +14,7 @@ _refusals = 0
 
 
 def keep_off_tape() -> None:
-    """Marks the running step as one to take in Python, as is any that calls the user's code: that may count or print."""
+    """Marks the running step as one whose Python must run. So must the user's code, which may count or print."""
     global _refusals
     _refusals += 1
 

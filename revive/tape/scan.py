@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from revive.tape.program import record
 from revive.tape.recording import OffTapeWatch, keep_off_tape
 
-Carry = TypeVar("Carry")
+Carry, Key = TypeVar("Carry"), TypeVar("Key")
 Row = dict[str, Tensor]
 
 LEAST_STEPS = 48
@@ -19,11 +19,11 @@ LEAST_STEPS = 48
 
 
 def scan(
-    body: Callable[[Carry, Row], tuple[Row, Carry]],
+    body: Callable[[Carry, dict[Key, Tensor]], tuple[Row, Carry]],
     carry: Carry,
-    given: Mapping[str, Tensor],
+    given: Mapping[Key, Tensor],
     steps: int,
-    until: Callable[[Row], bool] | None = None,
+    until: Callable[[dict[Any, Tensor]], bool] | None = None,
 ) -> tuple[Row, Carry]:
     """All rows that `body` gives, joined along axis 1, and the last carry. It gets each row of `given` in turn.
 
@@ -44,7 +44,7 @@ def scan(
         row = {name: value[len(trace)] for name, value in by_step.items()}
         made, carry = body(carry, row)
         trace.append(made)
-        if until and until(row | made):
+        if until and until({**row, **made}):
             break
     return {name: torch.cat([row[name] for row in trace], 1) for name in trace[0]}, carry
 
@@ -55,7 +55,7 @@ def _layout(carry: Any) -> tuple[list[object], object]:
 
 
 def _from_tape(
-    body: Callable[[Carry, Row], tuple[Row, Carry]], carry: Any, given: Row, steps: int
+    body: Callable[[Carry, dict[Key, Tensor]], tuple[Row, Carry]], carry: Any, given: dict[Key, Tensor], steps: int
 ) -> tuple[Row, Carry]:
     keep_off_tape()  # a step around this loop would gain nothing from a recording of every turn
     carry = optree.tree_map(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, carry)

@@ -9,12 +9,17 @@ from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from revive.dataset import Rows, Scale, Split, Values, logged_range
 from revive.learn.structure.feedback import find_reaction
 from revive.learn.structure.held_out_runs import Errors, HeldOutRuns
 from revive.model import Prediction, Simulator, State
+from revive.tape import scan
 from revive.task import Settings, Task
+
+_Carry = tuple[State, Tensor]
+"""With how far the earlier rows were from the log."""
 
 
 def scored_by(task: Task, name: str) -> str:
@@ -40,41 +45,34 @@ class SimulationTest:
 
     def _run(self, simulator: Simulator, rows: Rows) -> Tensor:
         """[M, T, B, W]. Of a category it gives the probabilities, whose squared error is the Brier score."""
-        window, reaction = rows.window, self._reaction
-        logged = {name: window.held(name) for name in self._given}
-        state, trace, means = simulator.begin(rows), [], {}
-        frame = sum(simulator.scaling[name].width for name in reaction.variables)
-        earlier = window.valid.new_zeros(simulator.members, 1, rows.batch, reaction.lags * frame).float()
-        ends = {
-            name: [end.to(earlier.device) for end in logged_range(simulator.scaling[name])] for name in reaction.weights
-        }
+        window, reaction, scaling = rows.window, self._reaction, simulator.scaling
+        logged = {("held", name): window.held(name) for name in self._given}
+        for name in reaction.variables:
+            logged |= {("logged", name): window.values[name], ("known", name): window.known[name]}
+        frame = sum(scaling[name].width for name in reaction.variables)
+        ends = {name: [end.to(simulator.device) for end in logged_range(scaling[name])] for name in reaction.weights}
 
-        def pick(name: str, prediction: Prediction) -> Tensor:
-            categories = simulator.scaling[name].slots[0].column.kind != "continuous"
-            means.update({name: prediction.mean} if categories else {})
-            return prediction.point
+        def turn(carry: _Carry, row: dict[tuple[str, str], Tensor]) -> tuple[Values, _Carry]:
+            (state, earlier), means = carry, {}
 
-        def deviations(values: Values, step: int, before: str | None) -> Tensor:
-            names = reaction.variables[: reaction.variables.index(before) if before else None]
-            parts = [
-                simulator.scaling[name].difference(values[name], window.values[name][:, step, None])
-                * window.known[name][:, step, None]
-                for name in names
-            ]
-            joined = torch.cat([earlier[..., :0], *parts], -1)
-            return torch.cat([torch.nn.functional.pad(joined, (0, frame - joined.shape[-1])), earlier], -1)
+            def pick(name: str, prediction: Prediction) -> Tensor:
+                means.update({name: prediction.mean} if scaling[name].slots[0].column.kind != "continuous" else {})
+                return prediction.point
 
-        def react(name: str, step: int, values: Values, _: State) -> Tensor:
-            return (logged[name][:, step, None] + deviations(values, step, name) @ reaction.weights[name]).clamp(
-                *ends[name]
-            )
+            def deviations(values: Values, before: str | None) -> Tensor:
+                names = reaction.variables[: reaction.variables.index(before) if before else None]
+                parts = [scaling[k].difference(values[k], row["logged", k]) * row["known", k] for k in names]
+                joined = torch.cat([earlier[..., :0], *parts], -1)
+                return torch.cat([pad(joined, (0, frame - joined.shape[-1])), earlier], -1)
 
-        for step in range(rows.steps):
-            given = {name: cells[:, step, None] for name, cells in logged.items() if name not in reaction.weights}
-            values, state = simulator.step(
-                state, given, pick, {name: partial(react, name, step) for name in reaction.weights}
-            )
-            trace.append(means.get(self.scored, values[self.scored]))
-            if reaction.weights:
-                earlier = deviations(values, step, None)[..., :-frame]
-        return torch.cat(trace, 1)
+            def react(name: str, values: Values, _: State) -> Tensor:
+                return (row["held", name] + deviations(values, name) @ reaction.weights[name]).clamp(*ends[name])
+
+            given = {name: row["held", name] for name in self._given if name not in reaction.weights}
+            acting = {name: partial(react, name) for name in reaction.weights}
+            values, state = simulator.step(state, given, pick, acting)
+            after = deviations(values, None)[..., :-frame] if reaction.weights else earlier
+            return {self.scored: means.get(self.scored, values[self.scored])}, (state, after)
+
+        none = window.valid.new_zeros(simulator.members, 1, rows.batch, reaction.lags * frame).float()
+        return scan(turn, (simulator.begin(rows), none), logged, rows.steps)[0][self.scored]

@@ -15,6 +15,7 @@ from revive.model.nodes.base import LearnedNode, MaskedMean
 from revive.model.stored_keys import stores
 
 _SHAPE_COLUMNS = 4  # mixtures and copulas are costly, so wider nodes fit them on a part of each batch
+_LEAST_JOINT_WINDOWS = 64  # a copula is the costlier, and takes a quarter of any batch that has so many
 
 
 @stores("head")
@@ -43,11 +44,14 @@ class ParametricNode(LearnedNode):
         # for the mean and the std, and the mixture for the shape around them.
         nll = -prediction.without_mixture.column_log_prob(target)
         loss = mean(nll * self._beta_weights(prediction, usable, mean), usable).sum(-1)
-        some = math.ceil(target.shape[2] * max(0.25, _SHAPE_COLUMNS / max(head.continuous, 1)))
+        windows = target.shape[2]
+        some = math.ceil(windows * max(0.25, _SHAPE_COLUMNS / max(head.continuous, 1)))
         target, usable, known = (each[:, :, :some] for each in (target, usable, known))
         if head.mixed:
             loss = loss - mean(prediction.only("shape", some).column_log_prob(target), usable).sum(-1)
         if head.joint:  # fitted to the columns' distributions as they are (Joe and Xu 1996)
+            some = min(some, max(_LEAST_JOINT_WINDOWS, windows // 4))
+            target, known = target[:, :, :some], known[:, :, :some]
             loss = loss - mean(prediction.only("raw_loadings", some).dependence(target, known), known.any(-1))
         return loss / 2 if head.mixed else loss
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import torch
 
+from revive.tape import garbage_held
 from revive.training.phase import Metrics, Step
 
 _CUDA_ERROR = re.compile(r"CUDA (driver )?error|CU[A-Z]+_STATUS_")  # the second is from cuBLAS, cuSOLVER or cuDNN
@@ -40,7 +41,8 @@ class CudaGraphs:
         graph = torch.cuda.CUDAGraph()
         for generator in self._generators:
             graph.register_generator_state(generator)  # each replay then reads its seed and advances its offset
-        with _garbage_held():
+        gc.collect()  # an earlier phase's graphs are freed before a capture, and never in the middle of one
+        with garbage_held():
             torch.cuda.synchronize(self.device)
             torch.cuda.empty_cache()
             # Graphs can share memory in any order, as none keeps state in it. A pool dies with its last graph.
@@ -83,19 +85,6 @@ def _came_from_cuda(error: BaseException | None) -> bool:
     if isinstance(error, torch.OutOfMemoryError) or _CUDA_ERROR.search(str(error)):
         return True
     return _came_from_cuda(error.__cause__ or error.__context__)
-
-
-@contextmanager
-def _garbage_held() -> Iterator[None]:
-    """An earlier phase's graphs are freed before a capture, and never in the middle of one."""
-    gc.collect()
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @contextmanager
