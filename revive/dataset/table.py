@@ -1,6 +1,7 @@
 """The logs as one normalised table on the device. Windows and stacks are index gathers from it."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +38,22 @@ class Table:
         """The variables that windows hold. All others are hidden."""
         stacked = [name for stack in self.stacks for name in (stack.name, f"next_{stack.name}")]
         return frozenset(name for name in (*self.widths, *stacked) if name in self.task.columns)
+
+    def only(self, names: Collection[str]) -> "Table":
+        """For gathering these variables. Where they are a small part of the table, its windows leave out the rest."""
+        stacks = [stack for stack in self.stacks if stack.name in names or f"next_{stack.name}" in names]
+        kept = {
+            *names,
+            *self.task.counters,
+            *(name for each in stacks for name in (each.source, f"next_{each.source}")),
+        }
+        columns = {name: cells for name, cells in self._split(self.cells).items() if name in kept}
+        if not 0 < 2 * sum(self.widths[name] for name in columns) < self.cells.shape[1]:
+            return self
+        part = copy(self)
+        part.widths, part.stacks = {name: self.widths[name] for name in columns}, stacks
+        part.cells = torch.cat(list(columns.values()), -1)
+        return part
 
     def tensor(self, indices: np.ndarray | list[int]) -> Tensor:
         return torch.as_tensor(np.asarray(indices, np.int64), device=self.device)

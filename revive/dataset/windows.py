@@ -1,6 +1,7 @@
 """Random windows from the rows that each member may see."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -38,6 +39,12 @@ class Split:
     def whole(cls, table: Table, members: int, name: str = "logged") -> "Split":
         """All rows, for every member."""
         return cls(table, np.ones((members, table.logs.rows), bool), name)
+
+    def only(self, names: Collection[str]) -> "Split":
+        """The same rows, for single steps of these variables; see `Table.only`."""
+        part = copy(self)
+        part.table = self.table.only(names)
+        return part
 
     def windows(
         self, starts: Tensor, steps: int, past: int = 0, history_rows: Tensor | None = None, any_history: bool = False

@@ -13,10 +13,11 @@ from revive.learn.job import Job
 from revive.learn.structure.choice import Candidate
 from revive.learn.structure.contest import NodeContest
 from revive.learn.structure.feedback import has_feedback
-from revive.model import KINDS, LearnedNode, ModelStructure, NodeSetup, Simulator, kind_of
+from revive.model import KINDS, LearnedNode, ModelStructure, NodeSetup, NodeStructure, Simulator, kind_of
 from revive.task import Task
 
 _ENOUGH_CELLS = 2400  # held-out values of each column; once that many are judged, no further member takes part
+_LEAST_MEMORY_GAIN = 0.02  # off the log error, for a screened node to have a contest
 
 
 @dataclass(frozen=True)
@@ -49,8 +50,12 @@ def select_structure(
         for name, each in setups.items()
     }
     observed = tuple(sorted(table.observed))
+    entrants = {name: _entrants(task, name) for name in task.networks if name in observed and name not in kept}
+    contested = list(filter(entrants.get, entrants))
+    settled = _settled_by_screening([setups[name] for name in contested], folds, context, tell)
+    nodes |= settled
     structure = ModelStructure(observed=observed, nodes=nodes, feedback=has_feedback(table), fits_measurements=True)
-    if len(kept) == len(nodes):
+    if len(kept) + len(settled) == len(nodes):
         return structure, {}
     judging = _with_judging_members(job, context, folds)
     host = Simulator(task, job.scaling, structure, judging.settings, experts, context.seeds.weights)
@@ -59,8 +64,7 @@ def select_structure(
         host.networks[name].take_over(earlier)
     dry_run(host, judging)  # a mistake in the user's code should show now, and not after the contests
     comparisons, fitted = {}, list(kept)
-    entrants = {name: _entrants(task, name) for name in task.networks if name in observed and name not in kept}
-    for name in sorted(filter(entrants.get, entrants), key=lambda name: name in task.actions):
+    for name in sorted((name for name in contested if name not in settled), key=lambda name: name in task.actions):
         contest = NodeContest(name, host, fitted, judging, folds, tell)
         for kind in entrants[name]:
             kind.propose(contest)
@@ -69,6 +73,21 @@ def select_structure(
         comparisons[name] = Comparison(contest.candidates, contest.finalists, contest.winner, contest.horizon)
     winners = {name: comparison.winner.structure for name, comparison in comparisons.items()}
     return structure.model_copy(update={"nodes": nodes | winners}), comparisons
+
+
+def _settled_by_screening(
+    setups: list[NodeSetup], folds: Split, context: Context, tell: Callable[[str], None]
+) -> dict[str, NodeStructure]:
+    """In a graph with too many nodes, those that do without a contest. The others gain the most from memory."""
+    most, screenings = context.settings.model.most_contests, {}
+    unclaimed = [each for each in setups if not kind_of(each.node).claims(each.node)]
+    for setup in unclaimed if len(unclaimed) > most else ():
+        if screening := kind_of(setup.node).screen(setup, folds, context.seeds.weights):
+            screenings[setup.name] = screening
+            tell(f"{setup.name}: memory takes {screening.memory_gain:.3f} off the log error of a step")
+    needy = [name for name, each in screenings.items() if each.memory_gain > _LEAST_MEMORY_GAIN]
+    contested = sorted(needy, key=lambda name: -screenings[name].memory_gain)[:most]
+    return {name: each.structure for name, each in screenings.items() if name not in contested}
 
 
 def _fold_count(job: Job) -> int:

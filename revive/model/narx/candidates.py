@@ -5,12 +5,22 @@ from typing import Any
 
 from torch import Generator
 
+from revive.dataset import Split
 from revive.model.head import NoiseStructure
 from revive.model.narx.cross_validation import CrossValidation
 from revive.model.narx.logistic import two_valued
 from revive.model.narx.noise import select_noise
 from revive.model.narx.polynomial import Terms
-from revive.model.nodes.base import DEEP, SHALLOW, Contest, LearnedNode, NodeSetup, NodeStructure, resolve_shape
+from revive.model.nodes.base import (
+    DEEP,
+    SHALLOW,
+    Contest,
+    LearnedNode,
+    NodeSetup,
+    NodeStructure,
+    Screening,
+    resolve_shape,
+)
 from revive.task import Memory
 
 _HOPELESS = 0.5  # if lags take this much off the log error of least squares, no network is tried without them
@@ -65,6 +75,21 @@ def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStruct
     # With rows to spare, a deep network that ties after a short trial pulls ahead in the full training.
     if shallow.shape != best.shape and contest.outnumbers_logs(best):
         contest.enter_trained(shallow)
+
+
+def screen_network(setup: NodeSetup, folds: Split, generator: Generator) -> Screening:
+    """The deep network, on the terms that one-step cross-validation finds."""
+    fits, memory, settings = CrossValidation(setup, folds, generator), setup.node.options.memory, setup.settings.model
+    lags, gain = (memory.lags, 0.0) if memory else fits.best_lags()
+    if setup.name in setup.task.actions and not memory:
+        lags = 0  # single steps favour a controller that repeats itself, and only closed-loop runs would show it
+    order = fits.best_products(lags) if settings.linear_start else Terms(lags)
+    found = {
+        "ridge": fits.best_ridge(fits.terms(order)),
+        "noise": select_noise(setup, fits.rows.window, fits.design_of(order), _reads_its_state(setup)),
+        "logistic": bool(settings.linear_start and two_valued(setup.scaling[setup.name])),
+    }
+    return Screening(declared_structure(setup).model_copy(update=order._asdict() | found), gain)
 
 
 class _Candidates:

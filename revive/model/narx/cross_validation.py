@@ -4,6 +4,7 @@ Every model is a ridge regression on a subset of one set of terms, so all are so
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Generator, Tensor
@@ -21,10 +22,13 @@ MOST_PRODUCTS = 120
 
 _RIDGES = (1e-10, 1e-8, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
 _RANDOM_FEATURES = 192
+_SCREENING_RIDGE = 1e-8
+_NEARLY = 0.01  # of the log error
 
 
 class CrossValidation:
     def __init__(self, setup: NodeSetup, folds: Split, generator: Generator) -> None:
+        folds = folds.only([setup.name, *setup.node.inputs])
         self.setup, self.folds, self.width = setup, folds, setup.scaling[setup.name].width
         self.starts = folds.evenly_spaced(SELECTION_ROWS // folds.members, 1, rollout=False)
         self.lags = self._possible_lags()
@@ -71,6 +75,23 @@ class CrossValidation:
         terms = [*self.terms(order), *self.random_features, self.constant]
         return Design(self.design[..., terms], self.design[..., self.constant] > 0)
 
+    def best_lags(self) -> tuple[int, float]:
+        """The fewest that do nearly as well as any, and what the best take off the log error of a single step.
+
+        The random features take part, so that a nonlinearity is not mistaken for memory.
+        """
+        errors = [
+            self._log_error(
+                [*self.terms(Terms(lags)), *self.random_features],
+                self.training_gram,
+                self.held_out_gram,
+                [_SCREENING_RIDGE],
+            )
+            for lags in self.lags
+        ]
+        fewest = next(lags for lags, error in zip(self.lags, errors, strict=True) if error <= min(errors) + _NEARLY)
+        return fewest, errors[0] - min(errors)
+
     def best_products(self, lags: int) -> Terms:
         """Those with the least error, which may be none. Each weight is charged for, as by Schwarz's criterion.
 
@@ -90,10 +111,10 @@ class CrossValidation:
         extrapolating = [order for order in orders if criterion(order, *halves) < criterion(linear, *halves)]
         return min([linear, *extrapolating], key=lambda order: criterion(order, self.training_gram, self.held_out_gram))
 
-    def _log_error(self, terms: list[int], fitted: Tensor, tested: Tensor) -> float:
+    def _log_error(self, terms: list[int], fitted: Tensor, tested: Tensor, ridges: Sequence[float] = _RIDGES) -> float:
         """The mean over the columns, under the ridge that makes it least."""
         terms, rows = [*terms, self.constant], tested[:, self.constant, self.constant].sum().clamp(min=1)
-        squares = (squared_errors(tested, terms, solve(fitted, terms, self.width, ridge)) for ridge in _RIDGES)
+        squares = (squared_errors(tested, terms, solve(fitted, terms, self.width, ridge)) for ridge in ridges)
         return min(float(0.5 * (each.sum(0) / rows + STD_FLOOR**2).log().mean()) for each in squares)
 
     def _inner_and_outer_grams(self) -> tuple[Tensor, Tensor]:

@@ -18,6 +18,7 @@ def fit_narx(
     narx: PolynomialNARX, features: Features, setup: NodeSetup, ridge: float, training: Split, sample: Rows
 ) -> None:
     targets, constant = narx.weights.shape[-1], len(narx.term_ages) - 1
+    training = training.only([setup.name, *setup.node.inputs])
     grams = grams_by_depth(narx, features, setup, training, lambda rows: features.change(rows, targets), features.lags)
     for depth, gram in enumerate(grams.unbind(1)):
         rows = gram[:, constant, constant]

@@ -47,6 +47,15 @@ class Design(NamedTuple):
     usable: Tensor  # [M, N]
 
 
+class Screening(NamedTuple):
+    """What quick fits say of a node, where a graph is too large for every node to have a contest."""
+
+    structure: NodeStructure
+    """The one to take without a contest."""
+    memory_gain: float
+    """What memory takes off the log error. It tells of a hidden state, for which a contest has better models."""
+
+
 class Refit(NamedTuple):
     """What a node is given to fit itself again."""
 
@@ -196,6 +205,11 @@ class LearnedNode(nn.Module, ABC):
     def select_structure(cls, setup: NodeSetup, folds: Split, generator: Generator) -> NodeStructure:
         """For a node that it claims. `folds` has one member for each fold, which holds that fold's rows."""
         return NodeStructure(kind=cls.kind, shape=resolve_shape(setup.task, setup.name, setup.settings))
+
+    @classmethod
+    def screen(cls, setup: NodeSetup, folds: Split, generator: Generator) -> Screening | None:
+        """For a logged node that no kind claims. None if it must have its contest."""
+        return None
 
     @classmethod
     def propose(cls, contest: Contest) -> None:

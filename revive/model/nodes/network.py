@@ -11,14 +11,14 @@ from revive.logs.findings import counted
 from revive.model.backbones import build_backbone
 from revive.model.head import Head, HeadPrediction
 from revive.model.layers import Linear
-from revive.model.narx.candidates import NetworkStructure, declared_structure, propose_networks
+from revive.model.narx.candidates import NetworkStructure, declared_structure, propose_networks, screen_network
 from revive.model.narx.correction import correct_narx
 from revive.model.narx.features import Features, Lagged
 from revive.model.narx.least_squares import fit_narx
 from revive.model.narx.logistic import LogisticRegression
 from revive.model.narx.noise import describe_limits
 from revive.model.narx.polynomial import PolynomialNARX, Terms
-from revive.model.nodes.base import Contest, LearnedNode, NodeSetup, Refit
+from revive.model.nodes.base import Contest, LearnedNode, NodeSetup, Refit, Screening
 from revive.model.nodes.parametric import ParametricNode
 from revive.model.stored_keys import stores
 from revive.task import NetworkShape
@@ -67,6 +67,10 @@ class NetworkNode(ParametricNode):
     @classmethod
     def select_structure(cls, setup: NodeSetup, folds: Split, generator: Generator) -> NetworkStructure:
         return declared_structure(setup)
+
+    @classmethod
+    def screen(cls, setup: NodeSetup, folds: Split, generator: Generator) -> Screening:
+        return screen_network(setup, folds, generator)
 
     @classmethod
     def propose(cls, contest: Contest) -> None:

@@ -27,6 +27,9 @@ class ModelSettings(Section):
     single member gives no estimate of the model's uncertainty."""
     candidates: Literal["all", "network"] = "all"
     """What competes for a transition or a measurement. `network` leaves out plain least squares and latent states."""
+    most_contests: int = Field(default=8, ge=0)
+    """If more nodes than this could have a contest of models, only those that gain the most from memory do. The
+    others take a network."""
     latent_effort: float = Field(default=1.0, ge=0, le=100)
     """Scales the work of the search for a node's latent state. 1 allows a few CPU minutes, and 0 is no search."""
     linear_start: bool = True
