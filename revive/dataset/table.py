@@ -42,11 +42,8 @@ class Table:
     def only(self, names: Collection[str]) -> "Table":
         """For gathering these variables. Where they are a small part of the table, its windows leave out the rest."""
         stacks = [stack for stack in self.stacks if stack.name in names or f"next_{stack.name}" in names]
-        kept = {
-            *names,
-            *self.task.counters,
-            *(name for each in stacks for name in (each.source, f"next_{each.source}")),
-        }
+        sources = [each.source for each in stacks]
+        kept = {*names, *self.task.counters, *sources, *(f"next_{name}" for name in sources)}
         columns = {name: cells for name, cells in self._split(self.cells).items() if name in kept}
         if not 0 < 2 * sum(self.widths[name] for name in columns) < self.cells.shape[1]:
             return self

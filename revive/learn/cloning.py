@@ -12,7 +12,8 @@ from revive.model import Simulator, stores
 from revive.training import Best, Metrics, Phase, Snapshot, batch_statistics, cosine_lr
 
 _DECAY_ROWS = 2000
-_LEAST_GAIN = 2e-5  # a step, in nats for each column; or as a share of a loss that is smaller than that
+# A slower fall than this in all the steps is no gain. It is in nats for each column, or a share of a smaller loss.
+_LEAST_GAIN, _LEAST_STEPS = 0.1, 5000
 _COOL_DOWN = 0.25  # of the steps that a group has taken
 
 
@@ -68,7 +69,8 @@ class NodeTrainer(CloningStep):
             self.score.copy_(self.loss(self.validation_batch))
             self.best.offer(self.score, step)
         best = self.best.score.mean()
-        least = _LEAST_GAIN * self.settings.validate_every * best.abs().clamp(max=self._columns)
+        share = self.settings.validate_every / max(self.settings.steps, _LEAST_STEPS)
+        least = _LEAST_GAIN * share * best.abs().clamp(max=self._columns)
         if step <= self._stalls_at and best + least < before:
             self.improved_at.fill_(step)
         else:

@@ -4,6 +4,6 @@ It is to a CPU what a CUDA graph is to a GPU. The kernels are the same, so the r
 """
 
 from revive.tape.garbage import garbage_held
+from revive.tape.loops import scan
 from revive.tape.program import Tape, record
 from revive.tape.recording import OffTapeWatch, keep_off_tape
-from revive.tape.scan import scan

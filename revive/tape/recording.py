@@ -72,6 +72,7 @@ class _Traits(NamedTuple):
     view: bool
     draws: bool
     reads_values: bool
+    sized_by_values: bool
     written: tuple[tuple[int, str], ...]
 
 
@@ -82,8 +83,15 @@ def _traits(kernel: Any) -> _Traits:
         kernel.is_view or torch.Tag.inplace_view in tags or kernel is torch.ops.aten._unsafe_view.default,
         torch.Tag.nondeterministic_seeded in tags,
         torch.Tag.data_dependent_output in tags or kernel is torch.ops.aten.lift_fresh.default,
+        torch.Tag.dynamic_output_shape in tags,
         tuple((at, each.name) for at, each in arguments if each.alias_info and each.alias_info.is_write),
     )
+
+
+def _sized_by_values(kernel: Any, args: Sequence[Any]) -> bool:
+    if kernel is torch.ops.aten.index.Tensor:
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return _traits(kernel).sized_by_values
 
 
 def mapped(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
@@ -114,7 +122,7 @@ class Recording(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         kwargs, traits = kwargs or {}, _traits(func)
         result = func(*args, **kwargs)
-        self.repeatable &= not traits.reads_values
+        self.repeatable &= not (traits.reads_values or _sized_by_values(func, args))
         if traits.view:
             return result
         reads: list[Place] = []

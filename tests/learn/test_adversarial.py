@@ -1,12 +1,13 @@
 """The adversarial phase as a whole: it learns, it keeps its order of play, and it never makes things worse."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from noisy_plants import LEARNING, driven_by, shared
-from plants import NOISE, PLAIN, PLANTS, custom, draw, train, weights
+from plants import NOISE, PLAIN, PLANTS, Notes, custom, draw, train, weights
 
 from revive.learn.adversarial.generators import Generator
 from revive.learn.adversarial.phase import Adversarial, adapt_std
@@ -247,15 +248,30 @@ def test_without_a_rule_the_advice_on_exploding_values_names_none():
     assert notes.warnings[0].endswith("above 1e-09. Lower adversarial.value.lr.")
 
 
-@pytest.mark.parametrize(("generator", "patience", "last"), [("ppo", 8, 9), ("auto", 8, 17), ("ppo", 0, 24)])
+@pytest.mark.parametrize(("generator", "patience", "last"), [("ppo", 8, 8), ("auto", 8, 16), ("ppo", 0, 24)])
 def test_it_stops_without_a_warning_once_held_out_scores_do_not_improve(generator, patience, last):
     notes = train(adversarial(generator=generator, rounds=24, patience=patience, lr=1e-30))
     assert (notes.lines[-1]["step"], notes.warnings) == (last, [])
-    assert ("have not improved in 8 rounds" in notes.lines[-1].get("stopped", "")) == bool(patience)
+    assert ("has hardly fallen in 8 rounds" in notes.lines[-1].get("stopped", "")) == bool(patience)
 
 
 def test_patience_counts_from_the_end_of_the_warm_up():
-    assert train(adversarial(rounds=40, warm_up=12, patience=8, lr=1e-30)).lines[-1]["step"] == 21
+    assert train(adversarial(rounds=40, warm_up=12, patience=8, lr=1e-30)).lines[-1]["step"] == 20
+
+
+def test_svg_hands_over_early_once_it_gains_nothing_and_a_resumed_run_knows_that():
+    def learner():
+        return PLAIN.learner({"adversarial": settings, "run.checkpoints": 10})
+
+    settings = {"generator": "auto", "rounds": 60, "patience": 4, "least_gain": 100}
+    notes, checkpoints = Notes(), []
+    notes.checkpoint = lambda checkpoint: checkpoints.append(deepcopy(checkpoint))
+    learner().learn(notes)
+    assert notes.lines[-1]["step"] == 8
+    learner().learn(
+        resumed := Notes(), next(each for each in checkpoints if (each.phase, each.step) == ("adversarial", 6))
+    )
+    assert resumed.lines == notes.lines[-2:]
 
 
 def test_a_phase_that_keeps_the_clone_says_so():
@@ -270,12 +286,14 @@ def test_asking_for_ppo_without_a_likelihood_is_answered(generator):
     )
 
 
-def test_it_goes_on_while_they_improve():
+@pytest.mark.parametrize(("least_gain", "last"), [(0, 14), (100, 4)])
+def test_it_goes_on_while_they_improve_by_enough(least_gain, last):
     selection = {"quick_windows": 64, "full_windows": 64}
     only_the_error = {"cloning_weight": 0, "error_weight": 1, "ema_decay": 0, "gamma": 0.5, "generator": "svg"}
-    learner = adversarial(PLANTS["no controller"], selection, rounds=14, patience=4, lr=0.01, **only_the_error)
+    stopping = {"rounds": 14, "patience": 4, "least_gain": least_gain}
+    learner = adversarial(PLANTS["no controller"], selection, lr=0.01, **stopping, **only_the_error)
     notes = train(spoil(learner, residuals=20))
-    assert notes.lines[-1]["step"] == 14
+    assert notes.lines[-1]["step"] == last
     assert not any("stays as it was" in each for each in notes.told)
 
 

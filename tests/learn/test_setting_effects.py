@@ -157,7 +157,8 @@ def test_no_setting_of_these_sections_is_left_out():
         *CHANGES,
         "data.strict",
         "data.mask_faults",
-        "adversarial.patience",  # these two are tested with the adversarial phase
+        "adversarial.patience",  # these three are tested with the adversarial phase
+        "adversarial.least_gain",
         "selection.replay_tolerance",
     }
 

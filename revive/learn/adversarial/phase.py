@@ -108,7 +108,7 @@ class Adversarial(Phase):
     def converged(self, step: int) -> str | None:
         if not self.schedule.ends(step):
             return None
-        return f"the held-out score has hardly fallen in {self.settings.patience} rounds. Each member keeps its best"
+        return f"the held-out score has hardly fallen in {self.schedule.patience} rounds. Each member keeps its best"
 
     @torch.no_grad()
     def finish(self) -> list[str]:

@@ -7,6 +7,7 @@ from revive.model import stores
 from revive.task import Settings
 
 _SVG_SHARE = 1 / 3
+_PATIENCES, _LEAST_PATIENCE = 7, 25  # whoever asks for more rounds expects slower gains
 
 
 @stores("handover", "score", "gained_at")
@@ -16,8 +17,10 @@ class Schedule(nn.Module):
     def __init__(self, settings: Settings, in_turn: bool) -> None:
         """SVG finds how a controller steadies its plant, but is blind to jumps. So the two may go `in_turn`."""
         super().__init__()
-        adversarial, stored = settings.adversarial, settings.adversarial.patience > 0
-        self._rounds, self._patience = adversarial.rounds, adversarial.patience
+        adversarial = settings.adversarial
+        self._rounds, asked = adversarial.rounds, adversarial.patience
+        self.patience = max(self._rounds // _PATIENCES, _LEAST_PATIENCE) if asked is None else asked
+        stored = self.patience > 0
         self._least_gain = adversarial.least_gain * (settings.selection.measure == "energy")
         self.warm_up = min(adversarial.warm_up, self._rounds // 2)
         self._planned = self.warm_up + int(in_turn * _SVG_SHARE * (self._rounds - self.warm_up))
@@ -46,4 +49,4 @@ class Schedule(nn.Module):
         return self._stalled(step, since=int(self.handover))
 
     def _stalled(self, step: int, since: int) -> bool:
-        return 0 < self._patience <= step - max(since, int(self.gained_at))
+        return 0 < self.patience <= step - max(since, int(self.gained_at))

@@ -80,15 +80,8 @@ class CrossValidation:
 
         The random features take part, so that a nonlinearity is not mistaken for memory.
         """
-        errors = [
-            self._log_error(
-                [*self.terms(Terms(lags)), *self.random_features],
-                self.training_gram,
-                self.held_out_gram,
-                [_SCREENING_RIDGE],
-            )
-            for lags in self.lags
-        ]
+        tried = [[*self.terms(Terms(lags)), *self.random_features] for lags in self.lags]
+        errors = [self._log_error(each, self.training_gram, self.held_out_gram, [_SCREENING_RIDGE]) for each in tried]
         fewest = next(lags for lags, error in zip(self.lags, errors, strict=True) if error <= min(errors) + _NEARLY)
         return fewest, errors[0] - min(errors)
 
@@ -106,7 +99,7 @@ class CrossValidation:
             terms = self.terms(order)
             return self._log_error(terms, fitted, tested) + charge * len(terms)
 
-        halves = self._inner_and_outer_grams()
+        halves = self._inner_and_outer_grams(self.terms(Terms(lags, max(degrees, default=1), ages[-1])))
         orders, linear = [Terms(lags, degree, age) for age in ages for degree in degrees], Terms(lags)
         extrapolating = [order for order in orders if criterion(order, *halves) < criterion(linear, *halves)]
         return min([linear, *extrapolating], key=lambda order: criterion(order, self.training_gram, self.held_out_gram))
@@ -117,13 +110,16 @@ class CrossValidation:
         squares = (squared_errors(tested, terms, solve(fitted, terms, self.width, ridge)) for ridge in ridges)
         return min(float(0.5 * (each.sum(0) / rows + STD_FLOOR**2).log().mean()) for each in squares)
 
-    def _inner_and_outer_grams(self) -> tuple[Tensor, Tensor]:
-        """Of the rows whose present inputs have less and more than the median leverage."""
-        rows = self.design[self.design[..., self.constant] > 0]
-        present = rows[:, [*range(self.features.now), self.constant]]
+    def _inner_and_outer_grams(self, terms: list[int]) -> Tensor:
+        """[2, 1, S, S], for these terms alone. Of the rows whose inputs have less and more than the median leverage."""
+        size, usable = self.design.shape[-1], self.design[..., self.constant] > 0
+        present = self.design[..., [*range(self.features.now), self.constant]][usable]
         leverage = (present @ torch.linalg.pinv(present.T @ present, hermitian=True) * present).sum(1)
-        inner, outer = rows[leverage.argsort(stable=True)].tensor_split(2)
-        return (inner.T @ inner)[None], (outer.T @ outer)[None]
+        used = torch.tensor([*terms, *range(self.constant, size)], device=usable.device)
+        rows, grams = self.design[..., used][usable], self.design.new_zeros(2, 1, size, size)
+        for gram, half in zip(grams, rows[leverage.argsort(stable=True)].tensor_split(2), strict=True):
+            gram[0, used[:, None], used] = half.T @ half
+        return grams
 
     def _possible_lags(self) -> list[int]:
         """0, 1, 2, 4 and so on, while most rows have that much history."""

@@ -206,9 +206,9 @@ class ValueSettings(NetworkShape):
 class AdversarialSettings(Section):
     rounds: int = Field(default=350, ge=0)
     """Rounds of matcher and generator updates. 0 skips the phase."""
-    patience: int = Field(default=50, ge=0)
+    patience: int | None = Field(default=None, ge=0)
     """`svg` hands over, and the phase stops, once the held-out score has not fallen by `least_gain` in this many
-    rounds. 0 takes all rounds."""
+    rounds. By default a seventh of `rounds`, and at least 25. 0 takes all rounds."""
     least_gain: float = Field(default=0.1, ge=0)
     """A share of the `energy` score. Other measures include the plant's noise, so any fall of theirs counts."""
     warm_up: int = Field(default=20, ge=0)
