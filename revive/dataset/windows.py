@@ -40,6 +40,9 @@ class Split:
         """All rows, for every member."""
         return cls(table, np.ones((members, table.logs.rows), bool), name)
 
+    def of_members(self, members: slice) -> "Split":
+        return Split(self.table, self.allowed[members], self.name, self.weights)
+
     def only(self, names: Collection[str]) -> "Split":
         """The same rows, for single steps of these variables; see `Table.only`."""
         part = copy(self)

@@ -21,11 +21,16 @@ from revive.model import LearnedNode, ModelStructure, Simulator
 from revive.training import (
     Checkpoint,
     Loop,
+    MemberShare,
+    Phase,
     Phases,
     ProcessGroup,
     Recorder,
     Seeds,
+    Stepper,
     choose_acceleration,
+    derive,
+    eager,
     taped,
 )
 
@@ -95,7 +100,7 @@ class Learner:
     @out_of_memory_explained(_SMALLER_TRAINING)
     def learn(self, recorder: Recorder, resumed: Checkpoint | None = None) -> None:
         simulator = self.simulator
-        loop = Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults)
+        loop = Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults, self._stepper)
         try:
             loop.run(self.phases, resumed)
         finally:
@@ -103,10 +108,28 @@ class Learner:
 
     @property
     def phases(self) -> Phases:
-        simulator, context, settings = self.simulator, self.context, self.context.settings
-        wanted: dict[Any, object] = {
-            Cloning: settings.cloning.steps and simulator.task.trained,
-            FreeRunFitting: settings.free_run.steps and fitted_groups(simulator, context),
-            Adversarial: settings.adversarial.rounds and simulator.task.trained,
-        }
-        return {phase.name: partial(phase, simulator, context) for phase, needed in wanted.items() if needed}
+        return _phases(self.simulator, self.context)
+
+    def _stepper(self, phase: Phase) -> Stepper:
+        """Workers divide the members where they can, and otherwise each batch."""
+        context, workers, settings = self.context, self.context.workers, self.context.settings
+        count, left = divmod(settings.model.members, workers.size)
+        # A gate may pause all of one worker's members, which would then have no figures to report.
+        if workers.size == 1 or left or (isinstance(phase, Adversarial) and settings.adversarial.gate.window):
+            return Stepper(phase)
+        own = slice(workers.rank * count, (workers.rank + 1) * count)
+        simulator, seeds = self.simulator.of_members(own), Seeds(derive(self.seeds.seed, own.start), context.device)
+        accelerate = taped if settings.run.accelerate and context.device.type == "cpu" else eager
+        splits = context.training.of_members(own), context.held_out.of_members(own)
+        alone = Context(seeds, ProcessGroup(), accelerate, settings.with_members(count), context.code, *splits)
+        return MemberShare(phase, _phases(simulator, alone)[phase.name](), seeds, workers, simulator.raise_faults)
+
+
+def _phases(simulator: Simulator, context: Context) -> Phases:
+    settings = context.settings
+    wanted: dict[Any, object] = {
+        Cloning: settings.cloning.steps and simulator.task.trained,
+        FreeRunFitting: settings.free_run.steps and fitted_groups(simulator, context),
+        Adversarial: settings.adversarial.rounds and simulator.task.trained,
+    }
+    return {phase.name: partial(phase, simulator, context) for phase, needed in wanted.items() if needed}

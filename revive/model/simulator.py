@@ -161,10 +161,13 @@ class Simulator(nn.Module):
 
     def first_members(self, count: int) -> "Simulator":
         """A frozen copy that has only these members."""
-        settings = self.settings.model_copy(update={"model": self.settings.model.model_copy(update={"members": count})})
+        return self.of_members(slice(0, count)).requires_grad_(False)
+
+    def of_members(self, members: slice) -> "Simulator":
+        settings = self.settings.with_members(members.stop - members.start)
         part = Simulator(self.task, self.scaling, self.structure, settings, self._experts, Generator())
-        part.load_state_dict({name: tensor[:count] for name, tensor in self.state_dict().items()})
-        return part.to(self.device).requires_grad_(False)
+        part.load_state_dict({name: tensor[members] for name, tensor in self.state_dict().items()})
+        return part.to(self.device)
 
     def for_task(self, task: Task, scaling: Mapping[str, Scale]) -> "Simulator":
         """A frozen copy for a task that has more externals, which no node reads."""

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from revive.errors import ReviveError
 from revive.model import load_tensors, stored_tensors
 from revive.task import RunSettings
+from revive.training.member_shares import Stepper
 from revive.training.optimiser import Optimiser
 from revive.training.phase import Metrics, Phase
 from revive.training.seeds import Seeds, numbered_phases
@@ -49,11 +51,17 @@ class Recorder:
 
 class Loop:
     def __init__(
-        self, model: nn.Module, seeds: Seeds, settings: RunSettings, recorder: Recorder, check: Callable[[], None]
+        self,
+        model: nn.Module,
+        seeds: Seeds,
+        settings: RunSettings,
+        recorder: Recorder,
+        check: Callable[[], None],
+        stepper_of: Callable[[Phase], Stepper] = Stepper,
     ) -> None:
         """`check` raises, between steps, the faults that a step only counts because it may not wait for the host."""
         self.model, self.seeds, self.settings, self.recorder, self.check = model, seeds, settings, recorder, check
-        self._began = time.monotonic()
+        self._stepper_of, self._began = stepper_of, time.monotonic()
 
     def run(self, phases: Phases, resumed: Checkpoint | None = None) -> None:
         names, numbered = list(phases), numbered_phases(phases)
@@ -86,24 +94,26 @@ class Loop:
         interval = math.ceil(phase.steps / self.settings.checkpoints)
         if not start.step:
             self._log(phase, 0, phase.validate(0, last=False))
+        stepper = self._stepper_of(phase)
         for step in range(start.step + 1, phase.steps + 1):
             self._reseed(stream, step)
-            metrics = phase.advance(step)
+            metrics = stepper.advance(step)
             reason = fault = phase.stop_reason()
             last = step == phase.steps or fault is not None
-            if validated := last or phase.validates(step):
-                metrics = metrics | phase.validate(step, last)
-                if not last and (reason := phase.converged(step)):
-                    last = True
+            validated, stored = last or phase.validates(step), step % interval == 0
+            with stepper.together() if validated or stored else nullcontext():
+                figures = phase.validate(step, last) if validated else {}
+            if validated and not last and (reason := phase.converged(step)):
+                last = True
             if validated or step == 1 or phase.logs_every_step:
-                self._log(phase, step, metrics, reason)
+                self._log(phase, step, stepper.of_all_members(metrics) | figures, reason)
                 self._stop_if_diverged(phase, last)
             self.recorder.progress(phase.name, step, phase.steps)
             if reason is not None:
                 say = self.recorder.warn if fault else self.recorder.tell
                 say(f"The {phase.name} phase stopped at step {step}: {reason}.")
                 return
-            if step % interval == 0 and not last:
+            if stored and not last:
                 state = stored_tensors(phase)
                 self.recorder.checkpoint(replace(start, step=step, seconds=self._seconds(), state=state))
 

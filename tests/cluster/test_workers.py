@@ -6,13 +6,17 @@ import shutil
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import torch
 from cluster.curves import plant_with_curves
 from physics_plants import LAG
-from plants import PLANTS, TINY, weights
+from plants import LOGS, PLANTS, TINY, Notes, train, weights
 from rich.console import Console
 from run_plants import Plant, edit, record
 
@@ -98,7 +102,7 @@ def test_workers_agree_on_every_weight_figure_and_decision_of_the_gate(size, gen
 
 @pytest.mark.parametrize("kind", ["state space and gaps", "state-space measurement"])
 def test_workers_get_a_fitted_latent_state_and_learn_its_noise_as_one_would(kind):
-    plant, settings = PLANTS[kind], {"adversarial.rounds": 0}
+    plant, settings = PLANTS[kind], {"adversarial.rounds": 0, "model.members": 3}
     started = plant.learner(settings).simulator
     factory = pickle.loads(pickle.dumps(SimulatorLearnerFactory(plant.job(settings), started)))
 
@@ -113,6 +117,53 @@ def test_workers_get_a_fitted_latent_state_and_learn_its_noise_as_one_would(kind
     systems = {name: tensor for name, tensor in started.state_dict().items() if ".filter." in name}
     assert systems
     torch.testing.assert_close({name: halves[1][name] for name in systems}, systems, rtol=0, atol=0)
+
+
+def dividing_members(plant, settings, size=2):
+    """Gives a function from a checkpoint to each worker's log lines, checkpoints, last weights and exchanges."""
+    settings = {"model.members": 2 * size, "free_run.steps": 4, "run.checkpoints": 2} | settings
+    started = plant.learner(settings).simulator
+
+    def learn(workers, resumed):
+        exchanges, notes, checkpoints = [], Notes(), []
+        counting = replace(workers, average=lambda tensor: exchanges.append(workers.average(tensor)))
+        learner = Learner(job, CPU, started.structure, counting)
+        learner.simulator.load_state_dict(started.state_dict())
+        notes.checkpoint = lambda checkpoint: checkpoints.append(deepcopy(checkpoint))
+        learner.learn(notes, resumed)
+        return notes.lines, checkpoints, learner.simulator.state_dict(), len(exchanges)
+
+    job = plant.job(settings)
+    return lambda resumed=None: together(size, partial(learn, resumed=resumed))
+
+
+@pytest.mark.parametrize(("kind", "size"), [("hidden with memory", 2), ("numpy expert", 2), ("joint noise", 3)])
+def test_workers_that_divide_the_members_agree_and_resume_exactly(kind, size):
+    learn = dividing_members(PLANTS[kind], {"adversarial": {"rounds": 4, "cloning_steps": 1}}, size)
+    (lines, checkpoints, ended, _), *others = learn()
+    for other_lines, _, other_ended, _ in others:
+        assert other_lines == lines
+        torch.testing.assert_close(other_ended, ended, rtol=0, atol=0)
+    stops = [each for each in checkpoints if each.step]
+    assert [each.phase for each in stops] == ["cloning", "free_run", "adversarial"]
+    for stop in stops:
+        later, _, resumed, _ = learn(stop)[-1]
+        assert later == lines[-len(later) :]
+        torch.testing.assert_close(resumed, ended, rtol=0, atol=0)
+
+
+def test_each_divided_member_learns_its_own_rows_as_in_one_process_and_no_step_exchanges_anything():
+    u = np.abs(LOGS["x"]) + 0.05 * np.random.default_rng(0).normal(size=(192, 1))
+    plant = PLANTS["no state"].with_arrays(u=u)
+    settings = {"model.most_degree": 1, "cloning": {"steps": 150, "lr": 0.03, "validate_every": 150}}
+    settings |= {"adversarial.rounds": 0}
+    lines, _, _, exchanges = dividing_members(plant, settings)()[0]
+    alone = train(plant.learner(settings | {"model.members": 4})).figures("held_out", "cloning")
+    before, after = (np.array(line["members"]["held_out"]) for line in (lines[0], lines[-1]))
+    assert before == pytest.approx(alone[0], abs=0.05)
+    assert (before - after > 0.5 * (alone[0] - alone[-1])).all()
+    assert (alone[0] - alone[-1]).min() > 0.3
+    assert exchanges < 30
 
 
 def test_workers_get_the_fitted_equations_and_leave_them_alone(tmp_path):

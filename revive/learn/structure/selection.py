@@ -109,6 +109,6 @@ def _with_judging_members(job: Job, context: Context, folds: Split) -> Context:
     members = min(folds.members, 1 + int((np.cumsum(cells, 0).min(1) < _ENOUGH_CELLS).sum()))
     if any(job.task.nodes[name].physics for name in job.task.networks):
         members = folds.members  # the winner's constants are an answer in themselves, which should not hang on one fold
-    settings = job.settings.model_copy(update={"model": job.settings.model.model_copy(update={"members": members})})
+    settings = job.settings.with_members(members)
     training, held_out = Split.pair(context.training.table, job.folds, members)
     return replace(context, settings=settings, training=training, held_out=held_out)

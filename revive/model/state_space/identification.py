@@ -20,6 +20,7 @@ Criterion = Literal["simulation", "prediction"]
 _SLOWER = 10  # a nonlinear system's linear part may forget this many times more slowly than the linear fit
 _LEAST_STEPS = 1000  # in a window of the fit, since slow poles hide behind the free first states of short ones
 _ROWS, _ROWS_PER_STATE = 8000, 500  # in one fit, whichever is more
+_OUTPUTS = 3  # with more than these, each row says more and costs more, so a fit takes fewer
 _HISTORY = 300
 _GAIN_ITERATIONS = 12
 _MOST_BYTES = 5e8  # of a Jacobian
@@ -180,8 +181,9 @@ def for_each(estimates: Sequence[Estimate], work: Callable[[Estimate, Budget], R
 def fitting_windows(records: Records, horizon: int, order: int, times: float = 1.0, turn: float = 0.0) -> Windows:
     """Long enough to show slow errors, and at least a few, however slow the plant. Each `turn`, 0 to 1, has others."""
     steps = max(horizon, _LEAST_STEPS)
-    rows = max(_ROWS, _ROWS_PER_STATE * order)
-    return records.windows(steps, max(int(times * rows), 6 * steps), (0.5 + turn) % 1)
+    rows = max(_ROWS, _ROWS_PER_STATE * order) * np.clip(_OUTPUTS / records.outputs.shape[1], 0.25, 1)
+    least = 6 * min(steps, int(np.diff(records.ends, prepend=0).max()))
+    return records.windows(steps, max(int(times * rows), least), (0.5 + turn) % 1)
 
 
 def _log_error(trace: Trace, windows: Windows) -> float:

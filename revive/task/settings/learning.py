@@ -314,6 +314,9 @@ class Settings(Section):
     """For `revive train --from`, which [starts from an earlier run](refitting.md)."""
     run: RunSettings = RunSettings()
 
+    def with_members(self, members: int) -> Self:
+        return self.model_copy(update={"model": self.model.model_copy(update={"members": members})})
+
     def fold_count(self, validation_files: bool = False) -> int:
         members = self.model.members
         return 2 if members == 2 else max(members, self.data.folds + validation_files)
