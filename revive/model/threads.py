@@ -8,7 +8,8 @@ from typing import TypeVar
 import torch
 from threadpoolctl import threadpool_limits
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 _MOST_BYTES = 2**30
 

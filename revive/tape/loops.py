@@ -11,7 +11,8 @@ from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 from revive.tape.program import record
 from revive.tape.recording import OffTapeWatch, keep_off_tape
 
-Carry, Key = TypeVar("Carry"), TypeVar("Key")
+Carry = TypeVar("Carry")
+Key = TypeVar("Key")
 Row = dict[str, Tensor]
 
 LEAST_STEPS = 48

@@ -161,8 +161,8 @@ def test_each_divided_member_learns_its_own_rows_as_in_one_process_and_no_step_e
     alone = train(plant.learner(settings | {"model.members": 4})).figures("held_out", "cloning")
     before, after = (np.array(line["members"]["held_out"]) for line in (lines[0], lines[-1]))
     assert before == pytest.approx(alone[0], abs=0.05)
-    assert (before - after > 0.5 * (alone[0] - alone[-1])).all()
-    assert (alone[0] - alone[-1]).min() > 0.3
+    assert (before - after).min() > 0.3
+    assert after.mean() < alone[-1].mean() + 0.3
     assert exchanges < 30
 
 

@@ -33,7 +33,7 @@ def energy_distance(first: Tensor, second: Tensor, masks: tuple[Tensor, Tensor],
         # Rows that are left out sort to the end, beyond the count.
         lines = [torch.where(mask, some.T @ rows.T, _FAR) for rows, mask in zip((first, second), masks, strict=True)]
         sums = [_summed_gaps(*pair) for pair in zip(lines, counts, strict=True)]
-        within.append(sum(each / count.square() for each, count in zip(sums, counts, strict=True)))
+        within.append(sums[0] / counts[0].square() + sums[1] / counts[1].square())
         across.append(_summed_gaps(torch.cat(lines, 1), counts[0] + counts[1]) - sums[0] - sums[1])
     return 2 * (torch.cat(across) / (counts[0] * counts[1]) - torch.cat(within)).mean().float()
 

@@ -256,7 +256,7 @@ class AdversarialSettings(Section):
     """The decay per round of the weights' moving average, which is what selection validates. 0 switches it off."""
     adapt_std: Literal["none", "mean", "max"] = "none"
     """After each round, set each node's std to its mean rollout error, or to a third of its largest."""
-    matcher: MatcherSettings = MatcherSettings()
+    matcher: MatcherSettings = MatcherSettings(width=64)
     gate: GateSettings = GateSettings()
     value: ValueSettings = ValueSettings(width=64)
 
