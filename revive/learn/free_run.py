@@ -21,6 +21,7 @@ from revive.training import BestByFreeRuns, Metrics, Phase
 
 _STAGES = (4, 2, 1, 1, 1, 1, 1, 1)  # what the horizon is divided by in each eighth of the phase
 _GAIN_ROWS = 1024
+_LEAST_PATIENCE = 200
 
 
 def fitted_groups(simulator: Simulator, context: Context) -> list[Group]:
@@ -86,7 +87,7 @@ class FreeRunFitting(Phase):
         self.steps, self.validate_every = 0 if self.skipped_because else settings.steps, settings.validate_every
 
     def advance(self, step: int) -> Metrics:
-        self.optimiser.lr.fill_(self._lr * min(1, step / 20, 0.02 + 2 * (1 - step / self.steps)))
+        self.optimiser.lr.fill_(self._lr * min(1, step / 20, 0.02 + 2 * (1 - step / self.steps), self._heat(step)))
         return self._stages[_STAGES[(step - 1) * len(_STAGES) // self.steps]]()
 
     @torch.no_grad()
@@ -101,6 +102,11 @@ class FreeRunFitting(Phase):
         self.best.offer(score.masked_fill(drift.amax(-1) > self.settings.feedback_tolerance, torch.inf), step)
         return {"held_out": error, "gain_drift": drift.amax(-1)}
 
+    def converged(self, step: int) -> str | None:
+        if self._heat(step) > 0:
+            return None
+        return "held-out runs have stopped improving. Each member keeps its best weights"
+
     @torch.no_grad()
     def finish(self) -> list[str]:
         self.best.restore()
@@ -109,6 +115,14 @@ class FreeRunFitting(Phase):
         for loss, rows in self._one_step_batches:
             loss.calibrate(rows, refitted=() if self.feedback else plant)
         return []
+
+    def _heat(self, step: int) -> float:
+        """1 until no member has gained in `patience` steps at the full horizon. It is 0 after half as many more."""
+        asked = self.settings.patience
+        if not (patience := max(self.steps // 4, _LEAST_PATIENCE) if asked is None else asked):
+            return 1.0
+        idle = step - max(float(self.best.step.max()), self.steps * _STAGES.index(1) / len(_STAGES))
+        return min(1.0, max(0.0, 3 - 2 * idle / patience))
 
     def _reason_to_skip(self) -> str | None:
         if self._cloned_error.max().exp() < 1.1 * STD_FLOOR:

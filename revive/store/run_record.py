@@ -16,6 +16,7 @@ from revive.task import Section, Settings, flatten
 # Versions up to 0.2.0 lacked these settings, and their runs go on as they began.
 _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
     "data": {"mask_faults": False},
+    "free_run": {"patience": 0},
     "adversarial": {"patience": 0, "lr_decay": False, "plant": "all"},
 }
 

@@ -78,7 +78,8 @@ class Search:
             starts = [each.by(criterion, self.budget) for each in linear if each.order == order]
             if tried := self._grown(starts, FIRST_UNITS, _FIRST_ITERATIONS, 0.25):
                 nonlinear.append(tried)
-            if _stalled(nonlinear) or self.budget.left < 0.45 * total:
+            losing = len(nonlinear) > _PATIENCE and min(map(_score, nonlinear)) > best.score
+            if losing or _stalled(nonlinear) or self.budget.left < 0.45 * total:
                 break
         if nonlinear:
             self._enlarge(min(nonlinear, key=_score), best.score)

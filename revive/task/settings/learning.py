@@ -119,6 +119,9 @@ class FreeRunSettings(Section):
     """The largest gradient norm."""
     validate_every: int = Field(default=50, ge=1)
     """Steps between held-out free runs, which have the horizon of `selection`."""
+    patience: int | None = Field(default=None, ge=0)
+    """The phase cools down and stops once no member has improved for this many steps at the full horizon. By default
+    a quarter of `steps`, and at least 200. 0 takes all steps."""
     validation_windows: int = Field(default=256, ge=1)
     """Windows in a validation, for each member."""
     feedback: Literal["auto", "yes", "no"] = "auto"
