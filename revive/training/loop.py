@@ -76,7 +76,10 @@ class Loop:
                 self._reseed(stream, 0)
                 phase = phases[name]()
                 if start.step:
-                    _restore(phase, start.state)
+                    added = {
+                        key: each for key, each in stored_tensors(phase).items() if key.startswith(phase.added_keys)
+                    }
+                    _restore(phase, added | dict(start.state))
                 if phase.steps:
                     self._run_phase(phase, stream, start)
                     self._finish(phase)

@@ -16,9 +16,9 @@ from revive.learn.dry_run import dry_run
 from revive.model.simulator import pick_point
 
 
-def adversarial(plant=PLAIN, selection=None, **settings):
+def adversarial(plant=PLAIN, selection=None, cloning=0, **settings):
     settings = {"lr_decay": False} | settings
-    return plant.learner({"cloning.steps": 0, "adversarial": settings, "selection": selection or {}})
+    return plant.learner({"cloning.steps": cloning, "adversarial": settings, "selection": selection or {}})
 
 
 def spoil(learner, name="next_x", residuals=3):
@@ -250,13 +250,13 @@ def test_without_a_rule_the_advice_on_exploding_values_names_none():
 
 @pytest.mark.parametrize(("generator", "patience", "last"), [("ppo", 8, 8), ("auto", 8, 16), ("ppo", 0, 24)])
 def test_it_stops_without_a_warning_once_held_out_scores_do_not_improve(generator, patience, last):
-    notes = train(adversarial(generator=generator, rounds=24, patience=patience, lr=1e-30))
+    notes = train(adversarial(generator=generator, cloning=1, rounds=24, patience=patience, lr=1e-30))
     assert (notes.lines[-1]["step"], notes.warnings) == (last, [])
     assert ("has hardly fallen in 8 rounds" in notes.lines[-1].get("stopped", "")) == bool(patience)
 
 
 def test_patience_counts_from_the_end_of_the_warm_up():
-    assert train(adversarial(rounds=40, warm_up=12, patience=8, lr=1e-30)).lines[-1]["step"] == 20
+    assert train(adversarial(cloning=1, rounds=40, warm_up=12, patience=8, lr=1e-30)).lines[-1]["step"] == 20
 
 
 def test_svg_hands_over_early_once_it_gains_nothing_and_a_resumed_run_knows_that():
@@ -290,8 +290,9 @@ def test_asking_for_ppo_without_a_likelihood_is_answered(generator):
 def test_it_goes_on_while_they_improve_by_enough(least_gain, last):
     selection = {"quick_windows": 64, "full_windows": 64}
     only_the_error = {"cloning_weight": 0, "error_weight": 1, "ema_decay": 0, "gamma": 0.5, "generator": "svg"}
-    stopping = {"rounds": 14, "patience": 4, "least_gain": least_gain}
-    learner = adversarial(PLANTS["no controller"], selection, lr=0.01, **stopping, **only_the_error)
+    stopping = {"rounds": 14, "patience": 4, "least_gain": least_gain, "plant": "all", "lr": 0.01, "lr_decay": False}
+    settings = {"cloning": {"steps": 1, "lr": 1e-9}, "selection": selection, "adversarial": stopping | only_the_error}
+    learner = PLANTS["no controller"].learner(settings)
     notes = train(spoil(learner, residuals=20))
     assert notes.lines[-1]["step"] == last
     assert not any("stays as it was" in each for each in notes.told)

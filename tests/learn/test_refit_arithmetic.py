@@ -100,8 +100,11 @@ def test_a_limit_that_later_logs_have_passed_is_dropped():
 
 
 def test_workers_weigh_the_rows_as_one_process_does():
-    job = PLAIN.job({"adversarial.rounds": 0})
-    started = PLAIN.learner().simulator
+    settings = {
+        "adversarial.rounds": 0,
+        "model.members": 3,
+    }  # which two workers cannot divide, so they share each batch
+    job, started = PLAIN.job(settings), PLAIN.learner(settings).simulator
 
     def learn(half_life, workers):
         origin = Origin("first", "", 1.0, half_life, np.ones(192, bool))

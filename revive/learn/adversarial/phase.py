@@ -27,6 +27,7 @@ _MATCHER_HAS_WON = 0.1  # a cross-entropy at which hardly a row is misjudged
 class Adversarial(Phase):
     name = "adversarial"
     logs_every_step = True
+    added_keys = ("schedule/",)
 
     def __init__(self, simulator: Simulator, context: Context) -> None:
         super().__init__()
@@ -57,7 +58,8 @@ class Adversarial(Phase):
             for each, spec, otherwise in zip(self._generators, specs, by_svg, strict=True)
         ]
         in_turn = settings.generator == "auto" and not context.code.rule and by_ppo != by_svg
-        self.schedule, self._by_svg, self._by_ppo = Schedule(context.settings, in_turn), by_svg, by_ppo
+        self.schedule = Schedule(context.settings, in_turn, bool(context.code.rule))
+        self._by_svg, self._by_ppo = by_svg, by_ppo
         self._std_step = context.accelerate("std adaptation", self._adapt_std)
         if context.settings.run.bfloat16 and has_bfloat16(context.device):
             lower_precision(self, simulator, context)
@@ -108,7 +110,7 @@ class Adversarial(Phase):
     def converged(self, step: int) -> str | None:
         if not self.schedule.ends(step):
             return None
-        return f"the held-out score has hardly fallen in {self.schedule.patience} rounds. Each member keeps its best"
+        return f"the held-out score has hardly fallen in {self.schedule.idle(step)} rounds. Each member keeps its best"
 
     @torch.no_grad()
     def finish(self) -> list[str]:

@@ -7,26 +7,28 @@ from revive.model import stores
 from revive.task import Settings
 
 _SVG_SHARE = 1 / 3
+_PAID, _LONGER = 2 / 3, 4  # a share of the first score, and times the patience
 _PATIENCES, _LEAST_PATIENCE = 7, 25  # whoever asks for more rounds expects slower gains
 
 
-@stores("handover", "score", "gained_at")
+@stores("handover", "first_score", "score", "gained_at")
 class Schedule(nn.Module):
-    """Its state is on the host. Without patience that never changes, and so is not stored."""
+    """Its state is on the host."""
 
-    def __init__(self, settings: Settings, in_turn: bool) -> None:
+    def __init__(self, settings: Settings, in_turn: bool, ruled: bool = False) -> None:
         """SVG finds how a controller steadies its plant, but is blind to jumps. So the two may go `in_turn`."""
         super().__init__()
         adversarial = settings.adversarial
         self._rounds, asked = adversarial.rounds, adversarial.patience
-        self.patience = max(self._rounds // _PATIENCES, _LEAST_PATIENCE) if asked is None else asked
-        stored = self.patience > 0
-        self._least_gain = adversarial.least_gain * (settings.selection.measure == "energy")
+        self._patience = max(self._rounds // _PATIENCES, _LEAST_PATIENCE) if asked is None else asked
+        self._needed = ruled or not settings.cloning.steps  # no other phase does its work
+        self._least_gain = adversarial.least_gain * (settings.selection.measure == "energy" and not self._needed)
         self.warm_up = min(adversarial.warm_up, self._rounds // 2)
         self._planned = self.warm_up + int(in_turn * _SVG_SHARE * (self._rounds - self.warm_up))
-        self.handover = nn.Buffer(torch.tensor(self._planned), persistent=stored)  # the last round of SVG
-        self.score = nn.Buffer(torch.tensor(torch.inf), persistent=stored)  # after the last gain that counted
-        self.gained_at = nn.Buffer(torch.tensor(0), persistent=stored)
+        self.handover = nn.Buffer(torch.tensor(self._planned))  # the last round of SVG
+        self.first_score = nn.Buffer(torch.tensor(torch.inf))
+        self.score = nn.Buffer(torch.tensor(torch.inf))  # after the last gain that counted
+        self.gained_at = nn.Buffer(torch.tensor(0))
 
     def progress(self, step: int) -> tuple[int, int]:
         """The round's number within its stage, and the most rounds of that."""
@@ -35,10 +37,12 @@ class Schedule(nn.Module):
 
     def note(self, step: int, score: Tensor) -> None:
         """Takes the members' held-out scores."""
+        if not step:
+            self.first_score.fill_(score.mean())
         if (mean := float(score.mean())) + self._least_gain * abs(mean) < self.score:
             self.score.fill_(mean)
             self.gained_at.fill_(step)
-        if step < self.handover and self._stalled(step, since=self.warm_up):
+        if step < self.handover and 0 < self._patience <= self.idle(step):
             self.handover.fill_(step)
 
     def hands_over(self, step: int) -> bool:
@@ -46,7 +50,10 @@ class Schedule(nn.Module):
         return self.warm_up < step == int(self.handover)
 
     def ends(self, step: int) -> bool:
-        return self._stalled(step, since=int(self.handover))
+        """A phase that has paid waits longer, since its last gains are smaller than the score's noise."""
+        times = _LONGER if self._needed or self.score < _PAID * self.first_score else 1
+        return step > self.handover and 0 < times * self._patience <= self.idle(step)
 
-    def _stalled(self, step: int, since: int) -> bool:
-        return 0 < self.patience <= step - max(since, int(self.gained_at))
+    def idle(self, step: int) -> int:
+        """The rounds of this stage since the last gain."""
+        return step - max(int(self.handover) if step > self.handover else self.warm_up, int(self.gained_at))

@@ -211,9 +211,11 @@ class AdversarialSettings(Section):
     """Rounds of matcher and generator updates. 0 skips the phase."""
     patience: int | None = Field(default=None, ge=0)
     """`svg` hands over, and the phase stops, once the held-out score has not fallen by `least_gain` in this many
-    rounds. By default a seventh of `rounds`, and at least 25. 0 takes all rounds."""
+    rounds. By default a seventh of `rounds`, and at least 25. 0 takes all rounds. A phase that has taken a third
+    off the score waits four times as long before it stops."""
     least_gain: float = Field(default=0.1, ge=0)
-    """A share of the `energy` score. Other measures include the plant's noise, so any fall of theirs counts."""
+    """A share of the `energy` score. Any fall counts with other measures, which include the plant's noise, and
+    under a rule or without cloning."""
     warm_up: int = Field(default=20, ge=0)
     """Of those rounds, the first ones that train only the matchers. At most half of all rounds are used."""
     batch: int = Field(default=32, ge=1)
