@@ -30,6 +30,7 @@ from revive.task.user_code import UserCode
 from revive.training.gpu.acceleration import WARM_UP, choose_device
 from revive.training.optimiser import Optimiser
 from revive.training.process_group import ProcessGroup
+from revive.training.taping import EAGER_CALLS
 
 TEXTBOOK = Path(__file__).resolve().parent.parent / "configs" / "textbook.yaml"
 
@@ -63,7 +64,7 @@ def textbook_rounds(folder, batch, device):
     return lambda: [fold.round() for fold in folds]
 
 
-def measure(build, device, rounds, clock):
+def measure(build, device, rounds, clock, warm_up):
     """Seconds to set up and warm up, and the seconds of each later round."""
 
     def now():
@@ -73,7 +74,7 @@ def measure(build, device, rounds, clock):
 
     times = [now()]
     play = build()
-    for _ in range(WARM_UP + 1 if device.type == "cuda" else 1):
+    for _ in range(warm_up):
         play()
     times.append(now())
     for _ in range(rounds):
@@ -88,13 +89,13 @@ def peak_bytes(device):
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
-def report(name, build, device, rounds, clock):
+def report(name, build, device, rounds, clock, warm_up):
     gc.collect()
     if device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
     before = peak_bytes(device)
-    set_up, *seconds = measure(build, device, rounds, clock)
+    set_up, *seconds = measure(build, device, rounds, clock, warm_up)
     bound = "at most " * (peak_bytes(device) == before)  # a process's peak cannot be reset
     print(
         f"{name}: {statistics.median(seconds):.4f} s a round (from {min(seconds):.4f} to {max(seconds):.4f}), "
@@ -138,14 +139,14 @@ def main(arguments=None):
     args = parser.parse_args(arguments)
     torch.set_num_threads(args.threads)
     device, clock = choose_device(args.device), time.process_time if args.cpu_time else time.perf_counter
-    settings = read_settings(Settings(), None, args.set) if args.defaults else textbook_settings(args.batch, args.set)
+    changes = ["run.bfloat16=false"] * (device.type == "cpu") + args.set  # few CPUs have it, so it must be asked for
+    settings = read_settings(Settings(), None, changes) if args.defaults else textbook_settings(args.batch, changes)
 
     print(f"{hardware(device)}; torch {torch.__version__}; batch {settings.adversarial.batch}; {clock.__name__}")
-    ours = report("revive", partial(Rounds, args.folder, settings, device), device, args.rounds, clock)
+    timing, warm_up = (device, args.rounds, clock), (WARM_UP if device.type == "cuda" else EAGER_CALLS) + 1
+    ours = report("revive", partial(Rounds, args.folder, settings, device), *timing, warm_up)
     if not args.defaults:
-        plain = report(
-            "textbook", partial(textbook_rounds, args.folder, args.batch, device), device, args.rounds, clock
-        )
+        plain = report("textbook", partial(textbook_rounds, args.folder, args.batch, device), *timing, WARM_UP + 1)
         print(f"ratio: {plain / ours:.2f}")
     report_exchanges(args.folder, settings)
 

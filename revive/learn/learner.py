@@ -64,10 +64,11 @@ class Learner:
         accelerate = choose_acceleration(settings.run, seeds, workers, on_cpu=taped)
         self.context = Context(seeds, workers, accelerate, settings, job.code, *job.splits(device))
         self.comparisons: dict[str, Comparison] = {}
+        self.screened: list[str] = []
         if structure is None:
             alone = replace(self.context, workers=ProcessGroup())
             with seeds.borrowing_globals():
-                structure, self.comparisons = select_structure(job, alone, tell, self._kept)
+                structure, self.comparisons, self.screened = select_structure(job, alone, tell, self._kept)
         seeds.reseed("simulator")
         self.simulator = Simulator(job.task, job.scaling, structure, job.settings, job.code.experts, seeds.weights)
         self.simulator.to(device)

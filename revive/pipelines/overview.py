@@ -1,6 +1,7 @@
 """The graph as it was understood, for the user to check before training goes on."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from rich.table import Table
@@ -52,6 +53,13 @@ def comparison(name: str, compared: Comparison) -> Table:
         remark = "chosen" if each is compared.winner else "" if id(each) in finalists else "out"
         table.add_row(Text(each.description), f"{each.weights:,}", error, remark)
     return table
+
+
+def without_contest(job: Job, screened: Sequence[str]) -> str:
+    return (
+        f"{counted(len(screened), 'node')} took a network without a contest, as more than "
+        f"{job.settings.model.most_contests} could have had one. To compare models for all, raise model.most_contests."
+    )
 
 
 def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | None:

@@ -24,7 +24,7 @@ from revive.logs.audit.audit import audit
 from revive.logs.sources import Data, File
 from revive.memory import out_of_memory_explained
 from revive.model import Simulator, resolve_shape
-from revive.pipelines.overview import comparison, describe, memory_lost_to_blanks, overview
+from revive.pipelines.overview import comparison, describe, memory_lost_to_blanks, overview, without_contest
 from revive.pipelines.refit.comparison import compare_with_earlier, show_comparison
 from revive.pipelines.refit.earlier_run import EarlierRun, fingerprint_of
 from revive.pipelines.refit.failed_readings import without_failed_readings
@@ -136,6 +136,8 @@ def train_job(
             console.print(comparison(name, compared))
         if sentence := memory_lost_to_blanks(job, name, compared):
             logger.warning(sentence)
+    if learner.screened:
+        console.print(Text(without_contest(job, learner.screened)), soft_wrap=True)
     simulator, record = learner.simulator, RunRecord.of(job, learner.simulator.structure)
     _introduce(job, simulator, console)
     with cluster or nullcontext(), disk_errors_explained(folder), folder.locked():

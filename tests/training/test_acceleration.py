@@ -374,7 +374,8 @@ def test_bfloat16_is_used_only_when_asked_for_and_whether_or_not_steps_are_captu
     def lines(changes):
         return train(PLAIN.learner({"adversarial.matcher.depth": 2, "cloning.steps": 0} | changes)).lines
 
-    exact = lines({"run.bfloat16": True})  # a CPU stays in float32
+    monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: False)
+    exact = lines({"run.bfloat16": True})
     monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: True)
     assert lines({}) == exact
     assert lines({"run.bfloat16": True, "run.accelerate": False}) != exact

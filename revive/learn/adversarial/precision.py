@@ -15,7 +15,10 @@ _ROWS = 1024
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    """In its hardware. An emulation is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def set_half_precision(module: nn.Module, half: bool) -> None:

@@ -32,10 +32,10 @@ class Comparison:
 @torch.no_grad()
 def select_structure(
     job: Job, context: Context, tell: Callable[[str], None], kept: Mapping[str, LearnedNode]
-) -> tuple[ModelStructure, dict[str, Comparison]]:
+) -> tuple[ModelStructure, dict[str, Comparison], list[str]]:
     """`tell` is given a line on each candidate. Controllers come last, since they are tried on the chosen plant.
 
-    The `kept` nodes of an earlier simulator have no contest.
+    The `kept` nodes of an earlier simulator have no contest. Nor do the screened ones that it returns last.
     """
     table, task, settings = context.training.table, job.task, job.settings
     folds = Split.pair(table, job.folds, _fold_count(job))[1]
@@ -56,7 +56,7 @@ def select_structure(
     nodes |= settled
     structure = ModelStructure(observed=observed, nodes=nodes, feedback=has_feedback(table), fits_measurements=True)
     if len(kept) + len(settled) == len(nodes):
-        return structure, {}
+        return structure, {}, list(settled)
     judging = _with_judging_members(job, context, folds)
     host = Simulator(task, job.scaling, structure, judging.settings, experts, context.seeds.weights)
     host.to(context.device).start(judging.training, [name for name in nodes if name not in kept])
@@ -72,7 +72,7 @@ def select_structure(
         contest.choose_noise()
         comparisons[name] = Comparison(contest.candidates, contest.finalists, contest.winner, contest.horizon)
     winners = {name: comparison.winner.structure for name, comparison in comparisons.items()}
-    return structure.model_copy(update={"nodes": nodes | winners}), comparisons
+    return structure.model_copy(update={"nodes": nodes | winners}), comparisons, list(settled)
 
 
 def _settled_by_screening(

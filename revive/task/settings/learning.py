@@ -295,11 +295,14 @@ class RunSettings(Section):
     checkpoints: int = Field(default=10, ge=1)
     """Checkpoints in each phase, evenly spaced. Only the latest is kept."""
     accelerate: bool = True
-    """On a GPU, capture steps as CUDA graphs."""
-    bfloat16: bool = False
-    """On a GPU that has bfloat16, the adversarial phase of `revive train` multiplies hidden layers in it."""
+    """Repeat steps without their Python: on a GPU as CUDA graphs, and in `revive train` on a CPU from a tape."""
     patience: int = Field(default=50, ge=1)
     """Training stops with an error when this many steps in a row have a gradient that is not finite."""
+
+
+class TrainingRunSettings(RunSettings):
+    bfloat16: bool = False
+    """The adversarial phase multiplies hidden layers in bfloat16, if the GPU or the CPU has that."""
 
 
 class Settings(Section):
@@ -317,7 +320,7 @@ class Settings(Section):
     selection: SelectionSettings = SelectionSettings()
     refit: RefitSettings = RefitSettings()
     """For `revive train --from`, which [starts from an earlier run](refitting.md)."""
-    run: RunSettings = RunSettings()
+    run: TrainingRunSettings = TrainingRunSettings()
 
     def with_members(self, members: int) -> Self:
         return self.model_copy(update={"model": self.model.model_copy(update={"members": members})})
