@@ -213,9 +213,19 @@ class Simulator(nn.Module):
         return values, State(following, node_states, frames.next_state(state.frames, values))
 
     def rollout(
-        self, state: State, given: Values, steps: int, pick: Pick, acting: Acting | None = None, may_stop: bool = False
+        self,
+        state: State,
+        given: Values,
+        steps: int,
+        pick: Pick,
+        acting: Acting | None = None,
+        may_stop: bool = False,
+        check: Callable[[], None] = lambda: None,
     ) -> Values:
-        """Every variable over `steps` steps, [M, T, B, W]. One that `may_stop` asks the host whether all have ended."""
+        """Every variable over `steps` steps, [M, T, B, W]. One that `may_stop` asks the host whether all have ended.
+
+        `check` is called before each step, and may raise.
+        """
         made = [name for name in given if name in (acting or {})]
         over = torch.zeros((), dtype=torch.bool, device=self.device) if may_stop else None
 
@@ -230,7 +240,7 @@ class Simulator(nn.Module):
             ended = self.ended(values)
             return over is not None and ended is not None and bool((over := over | ended).all())
 
-        values = scan(turn, state, given, steps, all_ended if may_stop else None)[0]
+        values = scan(turn, state, given, steps, all_ended if may_stop else None, check)[0]
         taken = next((value.shape[1] for value in values.values()), steps)
         return {name: value[:, :taken] if taken < steps else value for name, value in given.items()} | values
 

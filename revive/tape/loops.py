@@ -25,11 +25,12 @@ def scan(
     given: Mapping[Key, Tensor],
     steps: int,
     until: Callable[[dict[Any, Tensor]], bool] | None = None,
+    check: Callable[[], None] = lambda: None,
 ) -> tuple[Row, Carry]:
     """All rows that `body` gives, joined along axis 1, and the last carry. It gets each row of `given` in turn.
 
     What `body` does may depend on the shapes in the carry and on its leaves that are no tensors, but on nothing else.
-    The loop ends early after a row for which `until` is true.
+    The loop ends early after a row for which `until` is true. `check` is called before every turn, and may raise.
     """
     by_step = {name: value.split(1, 1) for name, value in given.items()}
     trace, watch, before = list[Row](), OffTapeWatch(), None
@@ -38,10 +39,11 @@ def scan(
         if may_tape and steps - len(trace) >= LEAST_STEPS and not watch.seen:
             if (layout := _layout(carry)) == before and all(each.is_cpu for each in trace[-1].values()):
                 rest = {name: value[:, len(trace) :] for name, value in given.items()}
-                made, carry = _from_tape(body, carry, rest, steps - len(trace))
+                made, carry = _from_tape(body, carry, rest, steps - len(trace), check)
                 trace.append(made)
                 break
             before = layout
+        check()
         row = {name: value[len(trace)] for name, value in by_step.items()}
         made, carry = body(carry, row)
         trace.append(made)
@@ -56,7 +58,11 @@ def _layout(carry: Any) -> tuple[list[object], object]:
 
 
 def _from_tape(
-    body: Callable[[Carry, dict[Key, Tensor]], tuple[Row, Carry]], carry: Any, given: dict[Key, Tensor], steps: int
+    body: Callable[[Carry, dict[Key, Tensor]], tuple[Row, Carry]],
+    carry: Any,
+    given: dict[Key, Tensor],
+    steps: int,
+    check: Callable[[], None],
 ) -> tuple[Row, Carry]:
     keep_off_tape()  # a step around this loop would gain nothing from a recording of every turn
     carry = optree.tree_map(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, carry)
@@ -80,6 +86,7 @@ def _from_tape(
     outputs = [(value.movedim(1, 0).numpy(), tape.results[name][:, 0].numpy()) for name, value in whole.items()]
     with tape.running():
         for step in range(1, steps):
+            check()
             for cells, source in inputs:
                 cells[...] = source[step]
             for call in tape.calls:

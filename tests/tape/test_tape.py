@@ -147,6 +147,13 @@ def test_a_scan_from_a_tape_equals_the_loop():
 
 
 @torch.no_grad()
+def test_a_scan_from_a_tape_can_be_interrupted_at_any_turn():
+    left = iter(range(LEAST_STEPS))
+    with pytest.raises(StopIteration):
+        scan(lambda carry, _: ({"x": carry}, carry + 1), torch.zeros(1, 1), {}, 2 * LEAST_STEPS, check=left.__next__)
+
+
+@torch.no_grad()
 def test_a_scan_runs_every_turn_that_asks_for_that():
     calls = []
 

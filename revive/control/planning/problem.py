@@ -15,7 +15,7 @@ from revive.control.planning.space import Past, PlanSpace
 from revive.control.policy.network import Policy
 from revive.control.resolved import PlanShape
 from revive.dataset import Values
-from revive.model import Prediction, State
+from revive.model import State, pick_point
 
 _BLENDS = (0.5, 0.2)  # shorter steps toward the new plan, for a plant that is far from linear
 
@@ -132,11 +132,11 @@ class Problem:
             usual, planned = actors[name].likeliest(values), shared[name]
             return usual if planned is None else torch.where(planned[0], planned[1][:, next(turns[name]), None], usual)
 
-        def pick(name: str, prediction: Prediction) -> Tensor:
+        def check() -> None:
             if time.monotonic() > self.deadline:
                 raise OutOfTime
-            return prediction.point
 
         state = self.state.map(lambda cells: cells.repeat_interleave(count, -2))
         given = {name: cells[:, :steps] for name, cells in given.items()}
-        return simulator.rollout(state, given, steps, pick, {name: partial(act, name) for name in shared})
+        acting = {name: partial(act, name) for name in shared}
+        return simulator.rollout(state, given, steps, pick_point, acting, check=check)

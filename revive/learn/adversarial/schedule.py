@@ -52,7 +52,7 @@ class Schedule(nn.Module):
     def ends(self, step: int) -> bool:
         """A phase that has paid waits longer, since its last gains are smaller than the score's noise."""
         times = _LONGER if self._needed or self.score < _PAID * self.first_score else 1
-        return step > self.handover and 0 < times * self._patience <= self.idle(step)
+        return step > int(self.handover) and 0 < times * self._patience <= self.idle(step)
 
     def idle(self, step: int) -> int:
         """The rounds of this stage since the last gain."""
