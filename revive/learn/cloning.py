@@ -80,7 +80,7 @@ class NodeTrainer(CloningStep):
     def _stalls_at(self) -> int:
         """The last validation at which a gain would still put off the end."""
         every = self.settings.validate_every
-        return int(self.improved_at) + every * ceil(self.settings.patience / every)
+        return int(self.improved_at) + every * ceil((self.settings.patience or self.settings.steps) / every)
 
 
 @stores("simulator", "trainers")
@@ -103,7 +103,7 @@ class Cloning(Phase):
         return metrics
 
     def validates(self, step: int) -> bool:
-        return step % self.settings.validate_every == 0 and bool(self._active())
+        return step % self.settings.validate_every == 0
 
     @torch.no_grad()
     def validate(self, step: int, last: bool) -> Metrics:
@@ -111,6 +111,9 @@ class Cloning(Phase):
             trainer.validate(step)
         scores = {f"held_out/{trainer.name}": trainer.score.clone() for trainer in self._trainers}
         return {"held_out": torch.stack(list(scores.values())).sum(0)} | scores
+
+    def converged(self, step: int) -> str | None:
+        return None if self._active() else "no node's held-out loss falls any more. Each member keeps its best weights"
 
     @torch.no_grad()
     def finish(self) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from revive.dataset import Rows, Sampler
 from revive.learn.cloning import weight_decay
@@ -51,9 +51,10 @@ def _dynamic_measurements(simulator: Simulator) -> set[str]:
     return {name for name in measured if carried & {name, *task.upstream([name])}}
 
 
-@stores("simulator", "optimiser", "best")
+@stores("simulator", "optimiser", "best", "improved_at")
 class FreeRunFitting(Phase):
     name = "free_run"
+    added_keys = ("improved_at",)
 
     def __init__(self, simulator: Simulator, context: Context, only: tuple[Group, str] | None = None) -> None:
         """`only` names one group to fit and the variable to score. All other logged nodes then come from the log."""
@@ -74,6 +75,7 @@ class FreeRunFitting(Phase):
         nodes = [node for loss in self._losses for node in loss.nodes]
         self.optimiser = context.optimiser(nodes, self._lr, settings.clip, weight_decay(context))
         self.best = BestByFreeRuns(nodes, context.held_out.allowed.sum(1).mean())
+        self.improved_at = nn.Buffer(torch.tensor(0))  # by any member of any worker; on the host
         past = max(node.past for name, node in simulator.networks.items() if name not in self._imposed)
         horizon = settings.feedback_horizon if self.feedback else settings.horizon
         samplers = {part: context.sampler(settings.batch, max(1, horizon // part), past, True) for part in {*_STAGES}}
@@ -94,13 +96,15 @@ class FreeRunFitting(Phase):
     def validate(self, step: int, last: bool) -> Metrics:
         error = self._free_run_error(self._held_out).mean(-1).exp()
         score = error.log() + sum(penalty(rows) for loss, rows in self._one_step_batches for penalty in loss.penalties)
-        if not self.feedback:
-            self.best.offer(score, step)
-            return {"held_out": error}
-        # Cloning found the input gains from single steps, which cannot leak. Weights that change them are rejected.
-        drift = (self._gains() - self._cloned_gains).norm(dim=-1) / (self._cloned_gains.norm(dim=-1) + 1e-6)
-        self.best.offer(score.masked_fill(drift.amax(-1) > self.settings.feedback_tolerance, torch.inf), step)
-        return {"held_out": error, "gain_drift": drift.amax(-1)}
+        metrics = {"held_out": error}
+        if self.feedback:
+            # Cloning found the input gains from single steps, which cannot leak. Weights that change them are rejected.
+            drift = (self._gains() - self._cloned_gains).norm(dim=-1) / (self._cloned_gains.norm(dim=-1) + 1e-6)
+            metrics["gain_drift"] = drift.amax(-1)
+            score = score.masked_fill(metrics["gain_drift"] > self.settings.feedback_tolerance, torch.inf)
+        self.best.offer(score, step)
+        self.improved_at.fill_(int(self.best.step.max()))
+        return metrics
 
     def converged(self, step: int) -> str | None:
         if self._heat(step) > 0:
@@ -121,7 +125,7 @@ class FreeRunFitting(Phase):
         asked = self.settings.patience
         if not (patience := max(self.steps // 4, _LEAST_PATIENCE) if asked is None else asked):
             return 1.0
-        idle = step - max(float(self.best.step.max()), self.steps * _STAGES.index(1) / len(_STAGES))
+        idle = step - max(int(self.improved_at), self.steps * _STAGES.index(1) / len(_STAGES))
         return min(1.0, max(0.0, 3 - 2 * idle / patience))
 
     def _reason_to_skip(self) -> str | None:

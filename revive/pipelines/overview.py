@@ -57,15 +57,17 @@ def comparison(name: str, compared: Comparison) -> Table:
 
 def without_contest(job: Job, screened: Sequence[str]) -> str:
     return (
-        f"{counted(len(screened), 'node')} took a network without a contest, as more than "
-        f"{job.settings.model.most_contests} could have had one. To compare models for all, raise model.most_contests."
+        f"{counted(len(screened), 'node')} took a network without a contest of models: {quoted(screened)}. Where more "
+        f"nodes are learned than model.most_contests, which is {job.settings.model.most_contests}, at most that many "
+        "have one, and only if their logs hint at a hidden state."
     )
 
 
-def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | None:
+def memory_lost_to_blanks(job: Job, name: str, screened: bool) -> str | None:
+    """For a node that has had no candidate with memory."""
     node, settings = job.task.nodes[name], job.settings.model
     wanted = settings.memory == "auto" and settings.most_lags and not node.options.memory
-    if not wanted or name in job.task.actions or any(each.remembers for each in compared.candidates):
+    if not wanted or name in job.task.actions:
         return None
     blanks = {
         column.name: blank
@@ -77,6 +79,7 @@ def memory_lost_to_blanks(job: Job, name: str, compared: Comparison) -> str | No
     if not sparse:
         return None
     advice = "docs/models.md says which nodes can have one" if settings.latent_effort else "model.latent_effort is 0"
+    advice = "it had no contest" if screened else advice
     return (
         f"No model with memory could be tried for {name!r}: lags need rows without blanks, and there are many in "
         f"{quoted(sparse)}. A latent state takes blanks, but none was tried: {advice}."

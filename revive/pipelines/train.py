@@ -134,10 +134,12 @@ def train_job(
     for name, compared in learner.comparisons.items():
         if sum(each.eligible for each in compared.candidates) > 1:
             console.print(comparison(name, compared))
-        if sentence := memory_lost_to_blanks(job, name, compared):
-            logger.warning(sentence)
     if learner.screened:
-        console.print(Text(without_contest(job, learner.screened)), soft_wrap=True)
+        logger.log("TRACE" if console.quiet else "INFO", without_contest(job, learner.screened))
+    forgetful = [name for name, each in learner.comparisons.items() if not any(it.remembers for it in each.candidates)]
+    for name in [*forgetful, *(name for name in learner.screened if not learner.simulator.networks[name].past)]:
+        if sentence := memory_lost_to_blanks(job, name, name in learner.screened):
+            logger.warning(sentence)
     simulator, record = learner.simulator, RunRecord.of(job, learner.simulator.structure)
     _introduce(job, simulator, console)
     with cluster or nullcontext(), disk_errors_explained(folder), folder.locked():

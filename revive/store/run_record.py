@@ -123,8 +123,9 @@ class RunRecord(Section):
 
 
 def first_changed_setting(old: dict[str, Any], new: dict[str, Any]) -> str | None:
-    """The settings under `run` may change, as they affect no result."""
-    changed = (name for name in old if old[name] != new[name] and not name.startswith("run."))
+    """The settings under `run` may change, as they affect no result. The precision does."""
+    fixed = (name for name in old if not name.startswith("run.") or name == "run.bfloat16")
+    changed = (name for name in fixed if old[name] != new[name])
     return next((f"{name} was {old[name]!r} and is now {new[name]!r}" for name in changed), None)
 
 

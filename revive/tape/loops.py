@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 import optree
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from revive.tape.program import record
 from revive.tape.recording import OffTapeWatch, keep_off_tape
@@ -34,22 +33,27 @@ def scan(
     """
     by_step = {name: value.split(1, 1) for name, value in given.items()}
     trace, watch, before = list[Row](), OffTapeWatch(), None
-    may_tape = not (until or torch.is_grad_enabled() or is_in_torch_dispatch_mode() or torch.compiler.is_compiling())
-    while len(trace) < steps:
-        if may_tape and steps - len(trace) >= LEAST_STEPS and not watch.seen:
-            if (layout := _layout(carry)) == before and all(each.is_cpu for each in trace[-1].values()):
-                rest = {name: value[:, len(trace) :] for name, value in given.items()}
-                made, carry = _from_tape(body, carry, rest, steps - len(trace), check)
-                trace.append(made)
-                break
-            before = layout
+    may_tape, taken = not (until or torch.is_grad_enabled()) and _in_plain_mode(), 0
+    while taken < steps:
         check()
-        row = {name: value[len(trace)] for name, value in by_step.items()}
-        made, carry = body(carry, row)
+        layout = _layout(carry) if may_tape and steps - taken >= LEAST_STEPS and not watch.seen else None
+        if layout and layout == before and all(each.is_cpu for each in trace[-1].values()):
+            rest, may_tape = {name: value[:, taken:] for name, value in given.items()}, False
+            made, carry, turns = _from_tape(body, carry, rest, steps - taken, check)
+        else:
+            row, before, turns = {name: value[taken] for name, value in by_step.items()}, layout, 1
+            made, carry = body(carry, row)
         trace.append(made)
+        taken += turns
         if until and until({**row, **made}):
             break
     return {name: torch.cat([row[name] for row in trace], 1) for name in trace[0]}, carry
+
+
+def _in_plain_mode() -> bool:
+    """In the others a recording would see other operations, or would be a part of another's."""
+    changed = torch.is_inference_mode_enabled() or torch.is_autocast_enabled("cpu") or torch.compiler.is_compiling()
+    return not (changed or torch._C._len_torch_dispatch_stack())
 
 
 def _layout(carry: Any) -> tuple[list[object], object]:
@@ -63,7 +67,8 @@ def _from_tape(
     given: dict[Key, Tensor],
     steps: int,
     check: Callable[[], None],
-) -> tuple[Row, Carry]:
+) -> tuple[Row, Carry, int]:
+    """With the turns that it has taken: all of them or, if the first cannot be taped, only that."""
     keep_off_tape()  # a step around this loop would gain nothing from a recording of every turn
     carry = optree.tree_map(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, carry)
     held, row = _tensors(carry), {name: value[:, :1].clone() for name, value in given.items()}
@@ -80,7 +85,8 @@ def _from_tape(
         return made
 
     first, tape = record(turn, row.values())
-    assert tape is not None, "A step of a rollout has read a tensor's value."
+    if tape is None:
+        return first, carry, 1
     whole = {name: value.expand(-1, steps, *value.shape[2:]).contiguous() for name, value in first.items()}
     inputs = [(row[name][:, 0].numpy(), value.detach().movedim(1, 0).numpy()) for name, value in given.items()]
     outputs = [(value.movedim(1, 0).numpy(), tape.results[name][:, 0].numpy()) for name, value in whole.items()]
@@ -93,7 +99,7 @@ def _from_tape(
                 call()
             for rows, cells in outputs:
                 rows[step] = cells
-    return whole, carry
+    return whole, carry, steps
 
 
 def _tensors(carry: Any) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """A recorded step as a flat list of calls on memory of its own."""
 
+import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from math import inf
@@ -13,6 +14,8 @@ from revive.tape.kernels import bind
 from revive.tape.planning import blocks_of, constant_and_varying, without_repeats, without_unused
 from revive.tape.recording import Operation, Place, Recording, mapped
 from revive.tape.small_kernels import Call
+
+_RECORDING = threading.RLock()  # torch notes that a mode is on in flags that all threads share
 
 
 class Tape:
@@ -42,7 +45,7 @@ def record(
     The step must do the same at every call, as for a CUDA graph. If `inputs` are named, no other tensor may change
     between the tape's calls, unless the step itself changes it.
     """
-    with Recording() as recording:
+    with _RECORDING, Recording() as recording:
         results = step()
     if not recording.repeatable:
         return results, None

@@ -1,5 +1,6 @@
 """Notes each operation of a step, with the memory that it reads and writes. A view is no operation, only a place."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,23 +11,27 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils._python_dispatch import TorchDispatchMode
 
-_refusals = 0
+
+class _Refusals(threading.local):
+    count = 0
+
+
+_refusals = _Refusals()
 
 
 def keep_off_tape() -> None:
     """Marks the running step as one whose Python must run. So must the user's code, which may count or print."""
-    global _refusals
-    _refusals += 1
+    _refusals.count += 1
 
 
 class OffTapeWatch:
     def __init__(self) -> None:
-        self._before = _refusals
+        self._before = _refusals.count
 
     @property
     def seen(self) -> bool:
         """Whether `keep_off_tape` has been called since the watch began."""
-        return _refusals != self._before
+        return _refusals.count != self._before
 
 
 @dataclass(eq=False, slots=True)
@@ -124,6 +129,9 @@ class Recording(TorchDispatchMode):
         result = func(*args, **kwargs)
         self.repeatable &= not (traits.reads_values or _sized_by_values(func, args))
         if traits.view:
+            # Where autograd is bypassed, `reshape` and the like arrive whole, and may have made a copy.
+            views = result if isinstance(result, list | tuple) else (result,)
+            self.repeatable &= all(each.untyped_storage() is args[0].untyped_storage() for each in views)
             return result
         reads: list[Place] = []
 

@@ -75,17 +75,19 @@ class Loop:
                 stream = numbered.index(name) if name in numbered else name
                 self._reseed(stream, 0)
                 phase = phases[name]()
+                stepper = self._stepper_of(phase) if phase.steps else Stepper(phase)
                 if start.step:
                     added = {
                         key: each for key, each in stored_tensors(phase).items() if key.startswith(phase.added_keys)
                     }
-                    _restore(phase, added | dict(start.state))
+                    with stepper.together():
+                        _restore(phase, added | dict(start.state))
                 if phase.steps:
-                    self._run_phase(phase, stream, start)
+                    self._run_phase(stepper, stream, start)
                     self._finish(phase)
                 elif phase.skipped_because:
                     self.recorder.tell(phase.skipped_because)
-                del phase  # its memory is free before the next one is built
+                del phase, stepper  # their memory is free before the next one is built
                 start = self._before([*names, None][names.index(name) + 1])
                 self.recorder.checkpoint(start)
 
@@ -93,11 +95,11 @@ class Loop:
         model = {name: tensor.to("cpu", copy=True) for name, tensor in stored_tensors(self.model).items()}
         return Checkpoint(phase, 0, self._seconds(), model)
 
-    def _run_phase(self, phase: Phase, stream: int | str, start: Checkpoint) -> None:
+    def _run_phase(self, stepper: Stepper, stream: int | str, start: Checkpoint) -> None:
+        phase = stepper.phase
         interval = math.ceil(phase.steps / self.settings.checkpoints)
         if not start.step:
             self._log(phase, 0, phase.validate(0, last=False))
-        stepper = self._stepper_of(phase)
         for step in range(start.step + 1, phase.steps + 1):
             self._reseed(stream, step)
             metrics = stepper.advance(step)

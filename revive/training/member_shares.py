@@ -48,7 +48,8 @@ class MemberShare(Stepper):
         self._check()
         own = torch.stack([figure.float() for figure in metrics.values()])
         whole = own.repeat(1, self._workers.size)
-        self._collect([(whole, own)])
+        # The phase also needs the counts of failed steps, by which it stops.
+        self._collect([(whole, own), *(pair for pair in self._pairs if pair[0].dtype == torch.int64)])
         return dict(zip(metrics, whole, strict=True))
 
     @contextmanager

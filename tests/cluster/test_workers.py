@@ -24,6 +24,7 @@ from revive.cluster.packed_job import SimulatorLearnerFactory, missing_files_exp
 from revive.cluster.remote_recorder import RemoteRecorder, deliver
 from revive.errors import UserCodeError
 from revive.learn.cloning import Cloning
+from revive.learn.free_run import FreeRunFitting
 from revive.learn.learner import Learner
 from revive.pipelines.train import read_job
 from revive.store.recorder import FolderRecorder
@@ -164,6 +165,28 @@ def test_each_divided_member_learns_its_own_rows_as_in_one_process_and_no_step_e
     assert (before - after).min() > 0.3
     assert after.mean() < alone[-1].mean() + 0.3
     assert exchanges < 30
+
+
+def test_workers_that_divide_the_members_stop_for_exploding_values_without_waiting_for_a_validation():
+    exploding = {"rounds": 12, "value": {"explosion_window": 3, "explosion_loss": 1e-9}}
+    settings = {"adversarial": exploding, "selection": {"quick_every": 12, "full_every": 12}, "run.checkpoints": 1}
+    assert [lines[-1]["step"] for lines, *_ in dividing_members(PLANTS["plain"], settings)()] in ([3, 3], [4, 4])
+
+
+def test_they_cool_free_run_fitting_together(monkeypatch):
+    rates, advance = {}, FreeRunFitting.advance
+
+    def noting(phase, step):
+        metrics = advance(phase, step)
+        rates.setdefault(step, set()).add(float(phase.optimiser.lr))
+        return metrics
+
+    monkeypatch.setattr(FreeRunFitting, "advance", noting)
+    monkeypatch.setattr("revive.training.snapshots._TRUSTED_ROWS", 0)  # so that members gain at different steps
+    settings = {"free_run.steps": 40, "free_run": {"patience": 4, "validate_every": 1, "lr": 0.03}}
+    dividing_members(PLANTS["no controller"], settings | {"adversarial.rounds": 0, "model.most_contests": 0})()
+    assert {len(each) for each in rates.values()} == {1}
+    assert 10 < len(rates) < 40
 
 
 def test_workers_get_the_fitted_equations_and_leave_them_alone(tmp_path):

@@ -263,7 +263,7 @@ def test_svg_hands_over_early_once_it_gains_nothing_and_a_resumed_run_knows_that
     def learner():
         return PLAIN.learner({"adversarial": settings, "run.checkpoints": 10})
 
-    settings = {"generator": "auto", "rounds": 60, "patience": 4, "least_gain": 100}
+    settings = {"generator": "auto", "rounds": 60, "patience": 4, "least_gain": 0.99}
     notes, checkpoints = Notes(), []
     notes.checkpoint = lambda checkpoint: checkpoints.append(deepcopy(checkpoint))
     learner().learn(notes)
@@ -286,7 +286,7 @@ def test_asking_for_ppo_without_a_likelihood_is_answered(generator):
     )
 
 
-@pytest.mark.parametrize(("least_gain", "last"), [(0, 14), (100, 4)])
+@pytest.mark.parametrize(("least_gain", "last"), [(0, 14), (0.99, 4)])
 def test_it_goes_on_while_they_improve_by_enough(least_gain, last):
     selection = {"quick_windows": 64, "full_windows": 64}
     only_the_error = {"cloning_weight": 0, "error_weight": 1, "ema_decay": 0, "gamma": 0.5, "generator": "svg"}

@@ -7,6 +7,7 @@ from latent_plants import lagging
 from plants import PLANTS, Plant, train
 
 from revive.dataset import Split
+from revive.learn.structure import contest
 from revive.pipelines.overview import without_contest
 
 SETTINGS = {"model": {"memory": "auto", "most_lags": 4}, "adversarial.rounds": 0}
@@ -41,6 +42,26 @@ def test_a_screened_node_gets_lags_only_where_they_help_a_plant_and_then_learns(
     assert [name for name in lags if lags[name]] == ["next_noisier", "next_noisy"]
     assert np.isfinite(train(learner).figures("held_out", "cloning")).all()
     assert without_contest(plant.job(settings), learner.screened).startswith("5 nodes took a network")
+
+
+@pytest.mark.parametrize(("blanks", "delay"), [(True, 0), (False, 50), (False, 0)])
+def test_a_sparse_reading_or_a_long_dead_time_earns_a_contest_though_lags_gain_nothing(blanks, delay):
+    plant, rng = vessels(), np.random.default_rng(1)
+    x = lagging(plant.arrays["u"] + 0.1 * rng.normal(size=(1500, 1)), delay=delay + 1)
+    x[np.arange(1500) % 10 > (0 if blanks else 9)] = np.nan
+    graph = {name: plant.graph[name] for name in ("next_curved", "next_noisy")}
+    plant = Plant(graph, plant.arrays).with_arrays(curved=x, next_curved=None)
+    learner = plant.learner(SETTINGS | {"model.most_contests": 1, "model.latent_effort": 0.01})
+    assert list(learner.comparisons) == ["next_curved" if blanks or delay else "next_noisy"]
+
+
+def test_a_controller_is_tried_in_closed_loop_with_a_screened_plant(monkeypatch):
+    tests, build = [], contest.ClosedLoopTest.__init__
+    monkeypatch.setattr(
+        contest.ClosedLoopTest, "__init__", lambda test, *given: tests.append(test) or build(test, *given)
+    )
+    assert "next_clean" in vessels().learner(SETTINGS | {"model.most_contests": 4}).screened
+    assert [test.imposed for test in tests] == [[]]
 
 
 @pytest.mark.parametrize(

@@ -55,8 +55,8 @@ def test_free_run_fitting_stops_once_no_member_improves(patience, last):
     ("score", "handover", "last"),
     [
         (lambda step: 1.0, 75, 125),
-        (lambda step: 0.999**step, 75, 150),
-        (lambda step: 1.0 if step < 50 else 0.5, 100, 300),
+        (lambda step: 0.999**step, 75, 175),
+        (lambda step: 1.0 if step < 50 else 0.5, 100, None),
         (lambda step: 0.99**step, 130, None),
     ],
     ids=["no gain", "slow gains", "a large one", "steady gains"],
@@ -67,6 +67,23 @@ def test_each_generator_goes_on_while_it_pays(score, handover, last):
         schedule.note(step, torch.tensor([score(step)]))
         ends += [step] * schedule.ends(step)
     assert (schedule.handover, min(ends, default=None)) == (handover, last)
+
+
+def test_a_negative_score_that_stands_still_has_not_paid():
+    schedule = Schedule(read_settings(Settings(), {"selection.measure": "nll"}), in_turn=False)
+    for step in (0, 75):
+        schedule.note(step, torch.tensor([-1.0]))
+    assert schedule.ends(75)
+
+
+@pytest.mark.parametrize(("patience", "last"), [(2, 4), (0, 20)])
+def test_cloning_says_when_it_ends(patience, last):
+    notes = train(PLAIN.learner({"cloning": {"steps": 20, "patience": patience, "lr": 1e-30}, "adversarial.rounds": 0}))
+    assert (notes.lines[-1]["step"], "stopped" in notes.lines[-1], len(notes.told)) == (
+        last,
+        bool(patience),
+        bool(patience),
+    )
 
 
 @pytest.mark.parametrize(

@@ -124,6 +124,18 @@ def test_a_step_that_depends_on_values_is_taken_but_not_taped(step):
     assert_same(results["y"], step(x))
 
 
+@torch.inference_mode()
+def test_nor_is_one_with_a_view_that_copied():
+    x = torch.ones(2, 2)
+    assert record(lambda: {"y": x.T.reshape(4) + 1})[1] is None
+
+
+@torch.no_grad()
+def test_a_scan_whose_turn_cannot_be_taped_goes_on_without():
+    made, carry = scan(lambda carry, _: ({"x": carry}, carry + carry.gt(-1).item()), torch.zeros(1, 1), {}, 60)
+    assert (made["x"].tolist(), carry.item()) == ([list(range(60))], 60)
+
+
 def swapping(calls):
     """Its carry's tensors change places, and it gives one of them out. It counts up to 3, and then acts otherwise."""
 

@@ -1,10 +1,12 @@
 """Whether a step came from a tape cannot be told from its results. Exact resume rests on that."""
 
+import numpy as np
 import pytest
 import torch
 from plants import BACKBONES, PLAIN, PLANTS, SQUARED_LOSS, draw, scramble, train
 
 from revive.model import pick_agreed, pick_sample, stored_tensors
+from revive.serve.simulator import Environment
 from revive.tape import Tape
 from revive.training import taping
 
@@ -92,3 +94,12 @@ def test_a_long_rollout_equals_its_single_steps_and_tapes_no_code_of_the_users(k
                 steps.append(values)
         torch.testing.assert_close(found, {name: torch.cat([each[name] for each in steps], 1) for name in steps[0]})
     assert bool(replays) == (kind not in USER_CODE)
+
+
+@pytest.mark.parametrize("kind", ["state space and gaps", "mixed columns"])
+def test_a_callers_inference_mode_changes_no_rollout(kind):
+    simulator = Environment(scramble(PLANTS[kind].learner({"cloning.steps": 0}).simulator, 0.1))
+    start, given = {"x": np.ones((1, 1))}, {"e": np.random.default_rng(0).normal(size=(1, 60, 1))}
+    expected = simulator.rollout(start, given)["next_x"]
+    with torch.inference_mode():
+        np.testing.assert_allclose(simulator.rollout(start, given)["next_x"], expected, atol=1e-5)

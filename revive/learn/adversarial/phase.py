@@ -4,6 +4,7 @@ This is adversarial imitation (GAIL; Ho and Ermon 2016), with the simulator itse
 """
 
 import torch
+from loguru import logger
 from torch import nn
 
 from revive.dataset import Rows
@@ -61,7 +62,8 @@ class Adversarial(Phase):
         self.schedule = Schedule(context.settings, in_turn, bool(context.code.rule))
         self._by_svg, self._by_ppo = by_svg, by_ppo
         self._std_step = context.accelerate("std adaptation", self._adapt_std)
-        if context.settings.run.bfloat16 and has_bfloat16(context.device):
+        self._lacks_bfloat16 = context.settings.run.bfloat16 and not has_bfloat16(context.device)
+        if context.settings.run.bfloat16 and not self._lacks_bfloat16:
             lower_precision(self, simulator, context)
 
     def advance(self, step: int) -> Metrics:
@@ -94,6 +96,7 @@ class Adversarial(Phase):
         if last or due or hands_over or self.schedule.ends(step):
             metrics |= self.selection.full()
         if hands_over:
+            logger.trace(f"Round {step} is the last of svg. ppo goes on from the best weights so far.")
             self.selection.best.restore()
             self.ema.update_ema(0)
         return metrics
@@ -110,12 +113,12 @@ class Adversarial(Phase):
     def converged(self, step: int) -> str | None:
         if not self.schedule.ends(step):
             return None
-        return f"the held-out score has hardly fallen in {self.schedule.idle(step)} rounds. Each member keeps its best"
+        return f"the score has hardly fallen in {self.schedule.idle(step)} rounds. Each member keeps its best weights"
 
     @torch.no_grad()
     def finish(self) -> list[str]:
         self.selection.best.restore()
-        warnings = []
+        warnings = ["run.bfloat16 had no effect, as this device has no bfloat16."] * self._lacks_bfloat16
         if (rule := self.context.code.rule) and not self.selection.best.step.any():
             warnings.append(
                 f"{rule.where} had no effect: no round beat the cloned weights on held-out rows, so those are kept. "
@@ -137,7 +140,9 @@ class Adversarial(Phase):
     def outcome(self) -> str | None:
         if self.context.code.rule or self.selection.best.step.any():
             return None
-        return "No adversarial round did better on held-out rows, so the simulator stays as it was before the phase."
+        return (
+            "No adversarial round did better in a full validation, so the simulator stays as it was before the phase."
+        )
 
     def _train_matchers(self, round_number: int) -> Metrics:
         settings = self.settings.matcher

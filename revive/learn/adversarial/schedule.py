@@ -7,7 +7,7 @@ from revive.model import stores
 from revive.task import Settings
 
 _SVG_SHARE = 1 / 3
-_PAID, _LONGER = 2 / 3, 4  # a share of the first score, and times the patience
+_PAID = 1 / 3  # off the first score
 _PATIENCES, _LEAST_PATIENCE = 7, 25  # whoever asks for more rounds expects slower gains
 
 
@@ -21,6 +21,7 @@ class Schedule(nn.Module):
         adversarial = settings.adversarial
         self._rounds, asked = adversarial.rounds, adversarial.patience
         self._patience = max(self._rounds // _PATIENCES, _LEAST_PATIENCE) if asked is None else asked
+        self._by_default = asked is None
         self._needed = ruled or not settings.cloning.steps  # no other phase does its work
         self._least_gain = adversarial.least_gain * (settings.selection.measure == "energy" and not self._needed)
         self.warm_up = min(adversarial.warm_up, self._rounds // 2)
@@ -39,7 +40,7 @@ class Schedule(nn.Module):
         """Takes the members' held-out scores."""
         if not step:
             self.first_score.fill_(score.mean())
-        if (mean := float(score.mean())) + self._least_gain * abs(mean) < self.score:
+        if (mean := float(score.mean())) < self.score * (1 - self._least_gain):
             self.score.fill_(mean)
             self.gained_at.fill_(step)
         if step < self.handover and 0 < self._patience <= self.idle(step):
@@ -50,9 +51,9 @@ class Schedule(nn.Module):
         return self.warm_up < step == int(self.handover)
 
     def ends(self, step: int) -> bool:
-        """A phase that has paid waits longer, since its last gains are smaller than the score's noise."""
-        times = _LONGER if self._needed or self.score < _PAID * self.first_score else 1
-        return step > int(self.handover) and 0 < times * self._patience <= self.idle(step)
+        """By default a phase that has paid goes on, since its last gains are smaller than the score's noise."""
+        paid = self._needed or self.first_score - self.score > _PAID * self.first_score.abs()
+        return step > int(self.handover) and 0 < self._patience <= self.idle(step) and not (self._by_default and paid)
 
     def idle(self, step: int) -> int:
         """The rounds of this stage since the last gain."""

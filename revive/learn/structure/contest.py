@@ -196,4 +196,6 @@ def _run(phase: Phase) -> None:
         phase.advance(step)
         if step == phase.steps or phase.validates(step):
             phase.validate(step, step == phase.steps)
+            if phase.converged(step):
+                break
     phase.finish()

@@ -63,7 +63,9 @@ def select_structure(
     for name, earlier in kept.items():
         host.networks[name].take_over(earlier)
     dry_run(host, judging)  # a mistake in the user's code should show now, and not after the contests
-    comparisons, fitted = {}, list(kept)
+    # A controller is tried on a screened plant's least squares, as the log's own states would favour a copycat.
+    numbers = [name for name in settled if all(column.kind == "continuous" for column in task.columns[name])]
+    comparisons, fitted = {}, [*kept, *(name for name in numbers if name not in task.actions)]
     for name in sorted((name for name in contested if name not in settled), key=lambda name: name in task.actions):
         contest = NodeContest(name, host, fitted, judging, folds, tell)
         for kind in entrants[name]:
@@ -83,6 +85,8 @@ def _settled_by_screening(
     unclaimed = [each for each in setups if not kind_of(each.node).claims(each.node)]
     for setup in unclaimed if len(unclaimed) > most else ():
         if screening := kind_of(setup.node).screen(setup, folds, context.seeds.weights):
+            if any(kind.asks_for_contest(setup, folds.table) for kind in KINDS.values()):
+                screening = screening._replace(memory_gain=np.inf)
             screenings[setup.name] = screening
             tell(f"{setup.name}: memory takes {screening.memory_gain:.3f} off the log error of a step")
     needy = [name for name, each in screenings.items() if each.memory_gain > _LEAST_MEMORY_GAIN]

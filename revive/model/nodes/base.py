@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from revive.dataset import Rows, Scale, Split, Values
+from revive.dataset import Rows, Scale, Split, Table, Values
 from revive.errors import ReviveError
 from revive.model.constants import Constant
 from revive.model.counters import build_embedding
@@ -210,6 +210,11 @@ class LearnedNode(nn.Module, ABC):
     def screen(cls, setup: NodeSetup, folds: Split, generator: Generator) -> Screening | None:
         """For a logged node that no kind claims. None if it must have its contest."""
         return None
+
+    @classmethod
+    def asks_for_contest(cls, setup: NodeSetup, table: Table) -> bool:
+        """Whether the logs of a screened node show something that lags cannot learn, and this kind can."""
+        return False
 
     @classmethod
     def propose(cls, contest: Contest) -> None:

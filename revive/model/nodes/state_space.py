@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor, nn
 
-from revive.dataset import Rows, Split, Values, constant
+from revive.dataset import Rows, Split, Table, Values, constant
 from revive.errors import ReviveError
 from revive.logs.findings import counted
 from revive.model.backbones import Inputs, build_backbone
@@ -16,7 +16,7 @@ from revive.model.head import Head, HeadPrediction
 from revive.model.narx.noise import describe_limits
 from revive.model.nodes.base import SHALLOW, Contest, NodeSetup, NodeStructure, Refit, numpy_generator, resolve_shape
 from revive.model.nodes.filtered import FilteredNode
-from revive.model.state_space.dead_time import dead_times
+from revive.model.state_space.dead_time import dead_times, hints_at_dead_time
 from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows, for_each
 from revive.model.state_space.kalman import KalmanFilter
 from revive.model.state_space.node_records import NodeRecords, read_records
@@ -26,6 +26,7 @@ from revive.model.stored_keys import stores
 from revive.model.threads import serial_blas
 
 _SEEN_STDS = 4.0  # the noise network sees states and inputs clipped to this
+_MOST_BLANKS = 0.1  # the share of rows with a blank from which few have an unbroken history
 _LAST_FIT = 0.25  # the work of the members' last fit, as a share of the search's
 
 
@@ -59,6 +60,15 @@ class StateSpaceNode(FilteredNode):
         self.backbone = build_backbone(structure.shape, members, tokens, self.head.outputs, generator, zero_output=True)
         self.longest_delay = max(structure.delays, default=0)
         self.past = setup.settings.model.history + self.longest_delay
+
+    @classmethod
+    def asks_for_contest(cls, setup: NodeSetup, table: Table) -> bool:
+        if not (_suits(setup) and setup.settings.model.latent_effort):
+            return False
+        unbounded = np.array([[-np.inf], [np.inf]]).repeat(setup.scaling[setup.name].width, 1)
+        records = read_records(setup, table.only([setup.name, *setup.node.inputs]), unbounded).records
+        sparse = np.isnan(records.outputs).any(1).mean() > _MOST_BLANKS
+        return bool(sparse or hints_at_dead_time(records, setup.settings.model.most_lags))
 
     @classmethod
     @serial_blas()

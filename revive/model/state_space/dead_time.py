@@ -1,6 +1,7 @@
 """Finds the dead time of each input: a short ARX model is tried with that input at every delay."""
 
 import numpy as np
+from scipy.fft import next_fast_len
 
 from revive.model.state_space.records import Records, lagged, ridge
 from revive.model.state_space.subspace import Subspace
@@ -11,6 +12,7 @@ _MOST_ROWS = 8000
 _MOST_INPUTS = 16
 _LONGEST_GAP = 50
 _EVIDENCE = 40.0  # twice the log likelihood ratio; high, because the best of hundreds of delays is taken
+_LEAST_SHARE = 0.04  # of the errors' variance
 _TAP_EVIDENCE = 8.0
 _NO_WORSE = 0.01  # in the log of the mean square error
 
@@ -39,6 +41,24 @@ def dead_times(records: Records) -> tuple[int, ...]:
         rest = both - known @ ridge(known, both)
         delays[column] = _onset(rest.T @ rest, outputs.shape[1], len(rows))
     return _confirmed(records, np.array(delays)) if any(delays) else tuple(delays)
+
+
+def hints_at_dead_time(records: Records, beyond: int) -> bool:
+    """A quick test: whether what a short ARX model leaves goes with an input of more than so many rows before."""
+    rows = np.arange(_TAPS, len(records.outputs))
+    rows = rows[np.isfinite(lagged(records.outputs, rows, range(3))).all(1)]
+    known = np.hstack([lagged(records.outputs, rows, range(1, 3)), lagged(records.inputs, rows, range(_TAPS))])
+    if len(rows) < 4 * known.shape[1] or not records.inputs.shape[1]:
+        return False
+    left = np.zeros_like(records.outputs)
+    left[rows] = records.outputs[rows] - known @ ridge(known, records.outputs[rows])
+    size = next_fast_len(len(left) + MOST_DELAY, real=True)
+    errors, inputs = (
+        np.fft.rfft(each / np.linalg.norm(each, axis=0).clip(1e-9), size, 0) for each in (left, records.inputs)
+    )
+    correlations = (np.fft.irfft(errors * each.conj()[:, None], size, 0)[beyond + 1 : MOST_DELAY] for each in inputs.T)
+    share = max(np.square(each).max(initial=0) for each in correlations)
+    return bool(share > max(_LEAST_SHARE, _EVIDENCE / len(rows)))
 
 
 def _confirmed(records: Records, delays: np.ndarray) -> tuple[int, ...]:

@@ -28,8 +28,8 @@ class ModelSettings(Section):
     candidates: Literal["all", "network"] = "all"
     """What competes for a transition or a measurement. `network` leaves out plain least squares and latent states."""
     most_contests: int = Field(default=8, ge=0)
-    """If more nodes than this could have a contest of models, only those that gain the most from memory do. The
-    others take a network."""
+    """If more nodes than this could have a contest of models, at most this many do: those whose logs hint most
+    at a hidden state. The others take a network."""
     latent_effort: float = Field(default=1.0, ge=0, le=100)
     """Scales the work of the search for a node's latent state. 1 allows a few CPU minutes, and 0 is no search."""
     linear_start: bool = True
@@ -81,7 +81,7 @@ class DenoiserSettings(Section):
 
 class CloningSettings(Section):
     steps: int = Field(default=5000, ge=0)
-    """Optimiser steps."""
+    """The most optimiser steps."""
     batch: int = Field(default=256, ge=1)
     """Rows a step, for each member."""
     window: Steps = Field(default=16, ge=1)
@@ -96,8 +96,8 @@ class CloningSettings(Section):
     """Weigh each row's likelihood by its predicted std (beta = 0.5), so that a node does not neglect hard rows."""
     effect_weight: float = Field(default=30.0, ge=0)
     """The weight of the penalty on the task file's `effects`, in every phase."""
-    patience: int = Field(default=600, ge=1)
-    """A node cools down and stops once its held-out loss has hardly fallen for this many steps."""
+    patience: int = Field(default=600, ge=0)
+    """A node cools down and stops once its held-out loss has hardly fallen for this many steps. 0 takes all steps."""
     clip: float = Field(default=50.0, gt=0)
     """The largest gradient norm."""
     validate_every: int = Field(default=200, ge=1)
@@ -108,7 +108,7 @@ class CloningSettings(Section):
 
 class FreeRunSettings(Section):
     steps: int = Field(default=800, ge=0)
-    """Optimiser steps. 0 skips the phase."""
+    """The most optimiser steps. 0 skips the phase."""
     batch: int = Field(default=32, ge=1)
     """Windows in a step, for each member."""
     horizon: Steps = Field(default=64, ge=1)
@@ -208,12 +208,12 @@ class ValueSettings(NetworkShape):
 
 class AdversarialSettings(Section):
     rounds: int = Field(default=350, ge=0)
-    """Rounds of matcher and generator updates. 0 skips the phase."""
+    """The most rounds of matcher and generator updates. 0 skips the phase."""
     patience: int | None = Field(default=None, ge=0)
     """`svg` hands over, and the phase stops, once the held-out score has not fallen by `least_gain` in this many
-    rounds. By default a seventh of `rounds`, and at least 25. 0 takes all rounds. A phase that has taken a third
-    off the score waits four times as long before it stops."""
-    least_gain: float = Field(default=0.1, ge=0)
+    rounds. By default a seventh of `rounds`, and at least 25. 0 takes all rounds. By default `ppo` also takes all
+    its rounds under a rule, without cloning, or once the phase has taken a third off the score."""
+    least_gain: float = Field(default=0.1, ge=0, lt=1)
     """A share of the `energy` score. Any fall counts with other measures, which include the plant's noise, and
     under a rule or without cloning."""
     warm_up: int = Field(default=20, ge=0)
