@@ -8,6 +8,7 @@ from revive.task import Settings
 
 _SVG_SHARE = 1 / 3
 _PAID = 1 / 3  # off the first score
+_NOISE = 1e-3  # by which the energy distance of standardised rows can rise by chance
 _PATIENCES, _LEAST_PATIENCE = 7, 25  # whoever asks for more rounds expects slower gains
 
 
@@ -29,6 +30,7 @@ class Schedule(nn.Module):
         self.handover = nn.Buffer(torch.tensor(self._planned))  # the last round of SVG
         self.first_score = nn.Buffer(torch.tensor(torch.inf))
         self.score = nn.Buffer(torch.tensor(torch.inf))  # after the last gain that counted
+        self._latest = torch.inf  # read only in the round that notes it
         self.gained_at = nn.Buffer(torch.tensor(0))
 
     def progress(self, step: int) -> tuple[int, int]:
@@ -40,8 +42,9 @@ class Schedule(nn.Module):
         """Takes the members' held-out scores."""
         if not step:
             self.first_score.fill_(score.mean())
-        if (mean := float(score.mean())) < self.score * (1 - self._least_gain):
-            self.score.fill_(mean)
+        self._latest = float(score.mean())
+        if self._latest < self.score * (1 - self._least_gain):
+            self.score.fill_(self._latest)
             self.gained_at.fill_(step)
         if step < self.handover and 0 < self._patience <= self.idle(step):
             self.handover.fill_(step)
@@ -51,8 +54,9 @@ class Schedule(nn.Module):
         return self.warm_up < step == int(self.handover)
 
     def ends(self, step: int) -> bool:
-        """By default a phase that has paid goes on, since its last gains are smaller than the score's noise."""
-        paid = self._needed or self.first_score - self.score > _PAID * self.first_score.abs()
+        """By default a phase that has paid goes on unless it is clearly losing, as its last gains hide in noise."""
+        paid = self.first_score - self.score > _PAID * self.first_score.abs() and self._latest < self.score + _NOISE
+        paid = self._needed or paid
         return step > int(self.handover) and 0 < self._patience <= self.idle(step) and not (self._by_default and paid)
 
     def idle(self, step: int) -> int:

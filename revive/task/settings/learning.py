@@ -212,7 +212,7 @@ class AdversarialSettings(Section):
     patience: int | None = Field(default=None, ge=0)
     """`svg` hands over, and the phase stops, once the held-out score has not fallen by `least_gain` in this many
     rounds. By default a seventh of `rounds`, and at least 25. 0 takes all rounds. By default `ppo` also takes all
-    its rounds under a rule, without cloning, or once the phase has taken a third off the score."""
+    its rounds under a rule, without cloning, or while the score stays a third below its start."""
     least_gain: float = Field(default=0.1, ge=0, lt=1)
     """A share of the `energy` score. Any fall counts with other measures, which include the plant's noise, and
     under a rule or without cloning."""
