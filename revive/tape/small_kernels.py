@@ -15,6 +15,7 @@ Call = Callable[[], object]
 
 _MOST_CELLS = 4096
 _FLOATS = torch.float32, torch.float64
+_FILLS = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "zero": 0, "ones_like": 1}
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative}
 _ARITHMETIC |= {"abs": np.absolute}
 _TESTS: dict[str, np.ufunc] = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal, "gt": np.greater}
@@ -27,15 +28,22 @@ def numpy_calls(name: str, args: Sequence[Any], kwargs: dict[str, Any], out: Ten
     """None unless the operation is small and exact."""
     if out is None and name.endswith("_") and isinstance(args[0], Tensor):
         name, out = name[:-1], args[0]
-    if kwargs or out is None or not 0 < out.numel() <= _MOST_CELLS or out.dtype not in (*_FLOATS, torch.bool):
+    if out is None or not 0 < out.numel() <= _MOST_CELLS or out.dtype not in (*_FLOATS, torch.bool):
+        return None
+    if kwargs and name not in _FILLS:
         return None
     if name == "cat" and all(each.dtype == out.dtype and each.ndim == out.ndim for each in args[0]):
         axis = args[1] if args[1:] else 0
         parts = zip(out.split([each.shape[axis] for each in args[0]], axis), args[0], strict=True)
         return [_copy(*pair) for pair in parts] if len(args[0]) <= 4 else None
+    if name in _FILLS:
+        return [partial(out.numpy().fill, _FILLS[name])]
     if name == "copy" and args[1].dtype in (*_FLOATS, torch.bool):
         return [_copy(out, args[1])]
-    if len(kinds := {each.dtype for each in args if isinstance(each, Tensor)}) != 1:
+    kinds = {each.dtype for each in args if isinstance(each, Tensor)}
+    if kinds == {*_FLOATS} and out.dtype == torch.float64 and name in _ARITHMETIC:  # both widen the float32 side
+        kinds = {out.dtype}
+    if len(kinds) != 1:
         return None
     if (kind := kinds.pop()) == torch.bool:
         return [_applied(_LOGIC[name], args, out, kind)] if name in _LOGIC else None
@@ -54,7 +62,9 @@ def numpy_calls(name: str, args: Sequence[Any], kwargs: dict[str, Any], out: Ten
 
 def _applied(function: np.ufunc, operands: Sequence[Any], out: Tensor, kind: torch.dtype) -> Call:
     arrays = [_array(each, out) if isinstance(each, Tensor) else _number(each, kind) for each in operands]
-    return partial(function, *arrays, out=_array(out, out))
+    if function in (np.maximum, np.minimum):  # NumPy wants a keyword for these two, though that is slower
+        return partial(function, *arrays, out=_array(out, out))
+    return partial(function, *arrays, _array(out, out))
 
 
 def _copy(out: Tensor, source: Tensor) -> Call:

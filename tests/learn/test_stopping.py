@@ -56,11 +56,12 @@ def test_free_run_fitting_stops_once_no_member_improves(patience, last):
     [
         (lambda step: 1.0, 75, 125),
         (lambda step: 0.999**step, 75, 175),
+        (lambda step: 2e-4 * 0.99**step, 75, 125),
         (lambda step: 1.0 if step < 50 else 0.5, 100, None),
         (lambda step: 1.0 if step < 50 else 0.5 if step < 200 else 0.502, 100, 200),
         (lambda step: 0.99**step, 130, None),
     ],
-    ids=["no gain", "slow gains", "a large one", "a large one and a loss", "steady gains"],
+    ids=["no gain", "slow gains", "gains within its scatter", "a large one", "a large one and a loss", "steady gains"],
 )
 def test_each_generator_goes_on_while_it_pays(score, handover, last):
     schedule, ends = Schedule(Settings(), in_turn=True), []

@@ -26,6 +26,7 @@ OPERATIONS = [
     lambda a, b: torch.cat([a[:, :1], b[:, 1:]], -1),
     lambda a, b: (a.double() / 3 + b).float(),
     lambda a, b: a * (b != 0),
+    lambda a, b: a * b[0, 0].double() + torch.ones_like(b),
     lambda a, b: a.sum(0, keepdim=True).expand_as(a),
     lambda a, b: a.sort(-1).values + b.cummax(0).values,
     lambda a, b: a.mT,

@@ -8,7 +8,7 @@ from revive.task import Settings
 
 _SVG_SHARE = 1 / 3
 _PAID = 1 / 3  # off the first score
-_NOISE = 1e-3  # by which the energy distance of standardised rows can rise by chance
+_LEAST_FALL, _NOISE = 2e-4, 1e-3  # of the energy distance of standardised rows: its usual scatter, and its greatest
 _PATIENCES, _LEAST_PATIENCE = 7, 25  # whoever asks for more rounds expects slower gains
 
 
@@ -24,7 +24,8 @@ class Schedule(nn.Module):
         self._patience = max(self._rounds // _PATIENCES, _LEAST_PATIENCE) if asked is None else asked
         self._by_default = asked is None
         self._needed = ruled or not settings.cloning.steps  # no other phase does its work
-        self._least_gain = adversarial.least_gain * (settings.selection.measure == "energy" and not self._needed)
+        exacting = settings.selection.measure == "energy" and not self._needed and adversarial.least_gain > 0
+        self._least_gain, self._least_fall = (adversarial.least_gain, _LEAST_FALL) if exacting else (0.0, 0.0)
         self.warm_up = min(adversarial.warm_up, self._rounds // 2)
         self._planned = self.warm_up + int(in_turn * _SVG_SHARE * (self._rounds - self.warm_up))
         self.handover = nn.Buffer(torch.tensor(self._planned))  # the last round of SVG
@@ -43,7 +44,7 @@ class Schedule(nn.Module):
         if not step:
             self.first_score.fill_(score.mean())
         self._latest = float(score.mean())
-        if self._latest < self.score * (1 - self._least_gain):
+        if self._latest < min(self.score * (1 - self._least_gain), self.score - self._least_fall):
             self.score.fill_(self._latest)
             self.gained_at.fill_(step)
         if step < self.handover and 0 < self._patience <= self.idle(step):

@@ -165,11 +165,9 @@ class NodeContest(Contest):
 
     def _trial_context(self) -> Context:
         context, settings = self._context, self._context.settings
-        cloning, free_run = settings.cloning, settings.free_run
-        sooner = {"patience": -(-cloning.patience // 3), "validate_every": -(-cloning.validate_every // 2)}
         shorter = {
-            "cloning": cloning.model_copy(update={"steps": cloning.steps // _TRIAL_SHARE} | sooner),
-            "free_run": free_run.model_copy(update={"steps": free_run.steps // _TRIAL_SHARE}),
+            name: section.model_copy(update={"steps": section.steps // _TRIAL_SHARE})
+            for name, section in (("cloning", settings.cloning), ("free_run", settings.free_run))
         }
         return replace(context, settings=settings.model_copy(update=shorter))
 

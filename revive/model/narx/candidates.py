@@ -23,6 +23,7 @@ from revive.model.nodes.base import (
 )
 from revive.task import Memory
 
+_SCREENING_ROWS = 4000
 _HOPELESS = 0.5  # if lags take this much off the log error of least squares, no network is tried without them
 
 
@@ -79,7 +80,8 @@ def propose_networks(contest: Contest, build: Callable[[NodeSetup, NetworkStruct
 
 def screen_network(setup: NodeSetup, folds: Split, generator: Generator) -> Screening:
     """The deep network, on the terms that one-step cross-validation finds."""
-    fits, memory, settings = CrossValidation(setup, folds, generator), setup.node.options.memory, setup.settings.model
+    fits = CrossValidation(setup, folds, generator, _SCREENING_ROWS)
+    memory, settings = setup.node.options.memory, setup.settings.model
     lags, gain = (memory.lags, 0.0) if memory else fits.best_lags()
     if setup.name in setup.task.actions and not memory:
         lags = 0  # single steps favour a controller that repeats itself, and only closed-loop runs would show it

@@ -27,10 +27,10 @@ _NEARLY = 0.01  # of the log error
 
 
 class CrossValidation:
-    def __init__(self, setup: NodeSetup, folds: Split, generator: Generator) -> None:
+    def __init__(self, setup: NodeSetup, folds: Split, generator: Generator, rows: int = SELECTION_ROWS) -> None:
         folds = folds.only([setup.name, *setup.node.inputs])
         self.setup, self.folds, self.width = setup, folds, setup.scaling[setup.name].width
-        self.starts = folds.evenly_spaced(SELECTION_ROWS // folds.members, 1, rollout=False)
+        self.starts = folds.evenly_spaced(rows // folds.members, 1, rollout=False)
         self.lags = self._possible_lags()
         self.rows = with_hidden_zero(folds.windows(self.starts, 1, self.lags[-1]), setup)
         self.features = features = Features(1, setup, self.lags[-1]).to(self.starts.device)
