@@ -78,10 +78,16 @@ class CrossValidation:
     def best_lags(self) -> tuple[int, float]:
         """The fewest that do nearly as well as any, and what the best take off the log error of a single step.
 
-        The random features take part, so that a nonlinearity is not mistaken for memory.
+        With the random features a nonlinearity is not mistaken for memory, and without them nor is their overfitting.
         """
-        tried = [[*self.terms(Terms(lags)), *self.random_features] for lags in self.lags]
-        errors = [self._log_error(each, self.training_gram, self.held_out_gram, [_SCREENING_RIDGE]) for each in tried]
+
+        def error(terms: list[int]) -> float:
+            tried = terms, [*terms, *self.random_features]
+            return min(
+                self._log_error(each, self.training_gram, self.held_out_gram, [_SCREENING_RIDGE]) for each in tried
+            )
+
+        errors = [error(self.terms(Terms(lags))) for lags in self.lags]
         fewest = next(lags for lags, error in zip(self.lags, errors, strict=True) if error <= min(errors) + _NEARLY)
         return fewest, errors[0] - min(errors)
 
