@@ -56,8 +56,8 @@ class Schedule(nn.Module):
 
     def ends(self, step: int) -> bool:
         """By default a phase that has paid goes on unless it is clearly losing, as its last gains hide in noise."""
-        paid = self.first_score - self.score > _PAID * self.first_score.abs() and self._latest < self.score + _NOISE
-        paid = self._needed or paid
+        first, best = float(self.first_score), float(self.score)
+        paid = self._needed or (first - best > _PAID * abs(first) and self._latest < best + _NOISE)
         return step > int(self.handover) and 0 < self._patience <= self.idle(step) and not (self._by_default and paid)
 
     def idle(self, step: int) -> int:
