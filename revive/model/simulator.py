@@ -227,7 +227,7 @@ class Simulator(nn.Module):
         `check` is called before each step, and may raise.
         """
         made = [name for name in given if name in (acting or {})]
-        over = torch.zeros((), dtype=torch.bool, device=self.device) if may_stop else None
+        over: Tensor | bool = False
 
         def turn(state: State, row: Values) -> tuple[Values, State]:
             if acting:
@@ -237,8 +237,10 @@ class Simulator(nn.Module):
 
         def all_ended(values: Values) -> bool:
             nonlocal over
-            ended = self.ended(values)
-            return over is not None and ended is not None and bool((over := over | ended).all())
+            if (ended := self.ended(values)) is None:
+                return False
+            over = ended | over
+            return bool(over.all())
 
         values = scan(turn, state, given, steps, all_ended if may_stop else None, check)[0]
         taken = next((value.shape[1] for value in values.values()), steps)

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from revive.tape.recording import results_of
 from revive.tape.small_kernels import Call, numpy_calls
 
 # `torch.add` costs half of what `torch.ops.aten.add` does. For these names both take the same arguments.
@@ -40,8 +41,7 @@ def bind(kernel: Any, args: Sequence[Any], kwargs: dict[str, Any], results: Sequ
 
 
 def _copied(call: Callable[[], Any], results: Sequence[Tensor | None]) -> None:
-    made = call()
-    for result, fresh in zip(results, made if isinstance(made, list | tuple) else (made,), strict=True):
+    for result, fresh in zip(results, results_of(call()), strict=True):
         if result is not None:
             result.copy_(fresh)
 

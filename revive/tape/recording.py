@@ -99,6 +99,11 @@ def _sized_by_values(kernel: Any, args: Sequence[Any]) -> bool:
     return _traits(kernel).sized_by_values
 
 
+def results_of(returned: Any) -> Sequence[Any]:
+    """What an operation has returned, whether that is one result or several."""
+    return returned if isinstance(returned, list | tuple) else (returned,)
+
+
 def mapped(change: Callable[[Any], Any], kind: type, value: Any) -> Any:
     """With each leaf of this `kind` changed. Lists become tuples, so that arguments can be hashed."""
     if isinstance(value, kind):
@@ -130,8 +135,7 @@ class Recording(TorchDispatchMode):
         self.repeatable &= not (traits.reads_values or _sized_by_values(func, args))
         if traits.view:
             # Where autograd is bypassed, `reshape` and the like arrive whole, and may have made a copy.
-            views = result if isinstance(result, list | tuple) else (result,)
-            self.repeatable &= all(each.untyped_storage() is args[0].untyped_storage() for each in views)
+            self.repeatable &= all(each.untyped_storage() is args[0].untyped_storage() for each in results_of(result))
             return result
         reads: list[Place] = []
 
@@ -143,7 +147,7 @@ class Recording(TorchDispatchMode):
         changes: list[Place] = []
         for at, name in traits.written:
             mapped(changes.append, Place, placed[at] if at < len(placed) else named.get(name))
-        made = () if traits.written else result if isinstance(result, list | tuple) else (result,)
+        made = () if traits.written else results_of(result)
         results = tuple(self.place(each, made=True) if isinstance(each, Tensor) else None for each in made)
         if not any(place and place.buffer is other.buffer for place in results for other in reads):  # else a view
             self.operations.append(Operation(func, placed, (*named.items(),), (*reads,), (*changes,), results))
