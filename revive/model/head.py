@@ -22,6 +22,7 @@ from revive.model.distributions import (
     Normal,
     Wrapped,
 )
+from revive.model.layers import log_softmax
 from revive.model.prediction import Prediction
 from revive.model.stored_keys import stores
 from revive.task import Section
@@ -179,7 +180,8 @@ class HeadPrediction(Prediction):
         point, shared = self.point, self.head.first_numeric + self.head.discrete
         if not shared:
             return point
-        return torch.cat([self.distribution.consensus().expand_as(point)[..., :shared], point[..., shared:]], -1)
+        agreed = self.distribution.consensus().expand_as(point)
+        return torch.cat([agreed[..., :shared], point[..., shared:]], -1) if self.head.continuous else agreed
 
     def rsample(self, generator: Generator | None) -> Tensor:
         return self.distribution.rsample(generator)
@@ -240,7 +242,7 @@ class HeadPrediction(Prediction):
         loc, scale, log_weights = loc[..., None], scale[..., None], torch.zeros_like(loc[..., None])
         if mixed:
             logits, offsets, widths = shape[..., head.atoms :].chunk(3, -1)
-            log_weights, offsets = logits.log_softmax(-1), offsets + head.offsets
+            log_weights, offsets = log_softmax(logits), offsets + head.offsets
             loc = loc + scale * (offsets - (log_weights.exp() * offsets).sum(-1, keepdim=True))
             scale = scale * softplus(widths + _TO_ONE) + head.floor[head.discrete :, None]
         if not head.atoms:

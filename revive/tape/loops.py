@@ -31,7 +31,8 @@ def scan(
     What `body` does may depend on the shapes in the carry and on its leaves that are no tensors, but on nothing else.
     The loop ends early after a row for which `until` is true. `check` is called before every turn, and may raise.
     """
-    by_step = {name: value.split(1, 1) for name, value in given.items()}
+    # The gradient of a slice is as large as the whole, and that of a split is not.
+    by_step = {name: value.split(1, 1) for name, value in given.items() if value.requires_grad}
     trace, watch, before = list[Row](), OffTapeWatch(), None
     may_tape, taken = not (until or torch.is_grad_enabled()) and _in_plain_mode(), 0
     while taken < steps:
@@ -41,7 +42,8 @@ def scan(
             rest, may_tape = {name: value[:, taken:] for name, value in given.items()}, False
             made, carry, turns = _from_tape(body, carry, rest, steps - taken, check)
         else:
-            row, before, turns = {name: value[taken] for name, value in by_step.items()}, layout, 1
+            row = {k: by_step[k][taken] if k in by_step else each.narrow(1, taken, 1) for k, each in given.items()}
+            before, turns = layout, 1
             made, carry = body(carry, row)
         trace.append(made)
         taken += turns

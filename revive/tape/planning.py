@@ -48,8 +48,11 @@ def without_repeats(operations: Sequence[Operation], results: Collection[Buffer]
 
 def constant_and_varying(
     operations: Sequence[Operation], inputs: Collection[Buffer] | None
-) -> tuple[list[Operation], list[Operation]]:
-    """Constant folding. Between calls only the `inputs` change or, if that is None, all that outlives the step."""
+) -> tuple[list[Operation], list[Operation], set[Buffer]]:
+    """Constant folding, with the buffers that vary.
+
+    Between calls only the `inputs` change or, if that is None, all that outlives the step.
+    """
     varying = {place.buffer for operation in operations for place in operation.changes}
     outside = (place.buffer for each in operations for place in each.reads if place.buffer.storage is not None)
     varying.update(outside if inputs is None else inputs)
@@ -60,7 +63,7 @@ def constant_and_varying(
             others.append(operation)
         else:
             constant.append(operation)
-    return constant, others
+    return constant, others, varying
 
 
 def blocks_of(operations: Sequence[Operation], kept: Collection[Buffer]) -> tuple[dict[Buffer, int], int]:

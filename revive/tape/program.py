@@ -53,7 +53,7 @@ def record(
     wanted = {place.buffer for place in places.values()}
     operations = without_repeats(without_unused(recording.operations, wanted), wanted)
     changing = None if inputs is None else [recording.place(tensor).buffer for tensor in inputs]
-    constant, varying = constant_and_varying(operations, changing)
+    constant, varying, changed = constant_and_varying(operations, changing)
     made = {buffer for operation in constant for buffer in operation.writes}
     kept = wanted | made.intersection(place.buffer for operation in varying for place in operation.reads)
     starts, size = blocks_of([*constant, *varying], kept)
@@ -70,13 +70,14 @@ def record(
             tensors[place] = torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
         return tensors[place]
 
-    def calls(operations: Sequence[Operation]) -> list[Call]:
+    def calls(operations: Sequence[Operation], folded: bool) -> list[Call]:
         bound = []
         for each in operations:
             args, kwargs, made = mapped(tensor_at, Place, (each.args, each.kwargs, each.results))
-            bound += bind(each.kernel, args, dict(kwargs), made)
+            fixed = {tensor_at(place) for place in each.reads if folded and place.buffer not in changed}
+            bound += bind(each.kernel, args, dict(kwargs), made, fixed)
         return bound
 
     with Tape.running():  # whose tensors have no version counter to keep up
-        Tape(calls(constant), {})()
-        return results, Tape(calls(varying), {name: tensor_at(place) for name, place in places.items()})
+        Tape(calls(constant, folded=False), {})()
+        return results, Tape(calls(varying, folded=True), {name: tensor_at(place) for name, place in places.items()})

@@ -3,7 +3,7 @@
 Only operations whose result IEEE 754 fixes are handed over. The two libraries round `exp` and sums differently.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -22,10 +22,13 @@ _TESTS: dict[str, np.ufunc] = {"eq": np.equal, "ne": np.not_equal, "lt": np.less
 _TESTS |= {"ge": np.greater_equal, "isnan": np.isnan}
 _LOGIC = {"bitwise_and": np.logical_and, "bitwise_or": np.logical_or, "bitwise_not": np.logical_not}
 _LOGIC |= {"logical_and": np.logical_and}
+_BROADCASTING = {*_ARITHMETIC, *_TESTS, *_LOGIC, "clamp", "copy"}
 
 
-def numpy_calls(name: str, args: Sequence[Any], kwargs: dict[str, Any], out: Tensor | None) -> list[Call] | None:
-    """None unless the operation is small and exact."""
+def numpy_calls(
+    name: str, args: Sequence[Any], kwargs: dict[str, Any], out: Tensor | None, fixed: Collection[Tensor]
+) -> list[Call] | None:
+    """None unless the operation is small and exact. The `fixed` arguments are the same at every call."""
     if out is None and name.endswith("_") and isinstance(args[0], Tensor):
         name, out = name[:-1], args[0]
     if out is None or not 0 < out.numel() <= _MOST_CELLS or out.dtype not in (*_FLOATS, torch.bool):
@@ -38,6 +41,13 @@ def numpy_calls(name: str, args: Sequence[Any], kwargs: dict[str, Any], out: Ten
         return [_copy(*pair) for pair in parts] if len(args[0]) <= 4 else None
     if name in _FILLS:
         return [partial(out.numpy().fill, _FILLS[name])]
+    if name == "constant_pad_nd" and min(args[1], default=0) >= 0:
+        inside = out
+        for axis, before in enumerate(args[1][::2], 1):
+            inside = inside.narrow(-axis, before, args[0].shape[-axis])
+        return [partial(out.numpy().fill, args[2] if args[2:] else 0), _copy(inside, args[0])]
+    if name in _BROADCASTING:  # that costs NumPy more than the arithmetic, so it is done once where once will do
+        args = [_spread(each, out) if isinstance(each, Tensor) and each in fixed else each for each in args]
     if name == "copy" and args[1].dtype in (*_FLOATS, torch.bool):
         return [_copy(out, args[1])]
     kinds = {each.dtype for each in args if isinstance(each, Tensor)}
@@ -58,6 +68,10 @@ def numpy_calls(name: str, args: Sequence[Any], kwargs: dict[str, Any], out: Ten
         return [_applied(cut, (out if at else args[0], bound), out, kind) for at, (cut, bound) in enumerate(bounds)]
     function = _ARITHMETIC.get(name) or _TESTS.get(name)
     return [_applied(function, args, out, kind)] if function and function.nin == len(args) else None
+
+
+def _spread(tensor: Tensor, like: Tensor) -> Tensor:
+    return tensor.expand_as(like).contiguous() if tensor.numel() > 1 else tensor
 
 
 def _applied(function: np.ufunc, operands: Sequence[Any], out: Tensor, kind: torch.dtype) -> Call:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.nn import functional as F
 
 from revive.tape import keep_off_tape, record, scan
 from revive.tape.loops import LEAST_STEPS
@@ -33,6 +34,11 @@ OPERATIONS = [
     lambda a, b: a.clone().mul_(b),
     lambda a, b: torch.zeros_like(a).add_(b),
     lambda a, b: torch.ones(a.shape) * 2 + a,
+    lambda a, b: (a - torch.arange(len(a)) / 7).clamp(max=torch.ones(len(a), 1).cumsum(0)),
+    lambda a, b: torch.baddbmm(b[None, :1], a[None], b[None], alpha=0.5)[0],
+    lambda a, b: torch.baddbmm(torch.ones(len(a)).cumsum(0), a[None], b[None])[0],
+    lambda a, b: F.pad(a[1:, 2:], (2, 0, 0, 1), value=0.3) + F.pad(b, (-1, 1)) + F.pad(a[:, 1:], (0, 1)),
+    lambda a, b: F.silu(a) + F.softplus(b, 2),
 ]
 places = st.integers(0, 50)
 
@@ -41,7 +47,7 @@ def assert_same(found, expected):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
-@settings(derandomize=True, deadline=None, max_examples=120)
+@settings(derandomize=True, deadline=None, max_examples=160)
 @given(st.lists(st.tuples(st.sampled_from(OPERATIONS), places, places, st.booleans()), max_size=12), st.booleans())
 def test_any_program_gives_the_same_bits_and_leaves_the_same_state(program, large):
     size = 70 if large else 5  # on either side of the size up to which NumPy computes

@@ -143,9 +143,10 @@ class Features(nn.Module):
 
     def lagged(self, rows: Rows, first: int, last: int) -> Lagged:
         """The earlier rows of each row from `first` up to `last`, which may be one beyond the end of `rows`."""
-        frames = pad(self.frames(rows.values), (0, 0, 0, 0, self.lags, 0))
-        known = pad(rows.complete(self.framed), (0, 0, self.lags, 0))
-        ages = [slice(first + self.lags - age, last + self.lags - age) for age in range(1, self.lags + 1)]
+        frames, known, lacking = self.frames(rows.values), rows.complete(self.framed), max(0, self.lags - first)
+        if lacking:
+            frames, known = pad(frames, (0, 0, 0, 0, lacking, 0)), pad(known, (0, 0, lacking, 0))
+        ages = [slice(first + lacking - age, last + lacking - age) for age in range(1, self.lags + 1)]
         unbroken = torch.stack([known[:, age] for age in ages], -1).cummin(-1).values
         earlier = torch.stack([frames[:, age] for age in ages], -2) * unbroken[..., None]
         return Lagged(earlier.flatten(-2), unbroken.sum(-1, keepdim=True))
