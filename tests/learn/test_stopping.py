@@ -71,6 +71,15 @@ def test_each_generator_goes_on_while_it_pays(score, handover, last):
     assert (schedule.handover, min(ends, default=None)) == (handover, last)
 
 
+@pytest.mark.parametrize(("latest", "ends"), [(0.5005, False), (0.502, True)])
+def test_a_phase_that_has_paid_is_judged_by_its_latest_weights_and_not_by_its_best(latest, ends):
+    schedule = Schedule(Settings(), in_turn=False)
+    for step, score in ((0, 1.0), (50, 0.5)):
+        schedule.note(step, torch.tensor([score]))
+    schedule.note(100, torch.tensor([0.5]), torch.tensor([latest]))
+    assert schedule.ends(100) == ends
+
+
 def test_a_negative_score_that_stands_still_has_not_paid():
     schedule = Schedule(read_settings(Settings(), {"selection.measure": "nll"}), in_turn=False)
     for step in (0, 75):

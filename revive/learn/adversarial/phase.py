@@ -91,7 +91,7 @@ class Adversarial(Phase):
     def validate(self, step: int, last: bool) -> Metrics:
         with self.ema.in_place():
             metrics = self.selection.quick(step)
-        self.schedule.note(step, self.selection.candidate.score)
+        self.schedule.note(step, self.selection.candidate.score, metrics["held_out"])
         hands_over, due = self.schedule.hands_over(step), step % self.context.settings.selection.full_every == 0
         if last or due or hands_over or self.schedule.ends(step):
             metrics |= self.selection.full()

@@ -39,13 +39,13 @@ class Schedule(nn.Module):
         after, last = (self.warm_up, self._planned) if step <= self.handover else (int(self.handover), self._rounds)
         return step - after, last - after
 
-    def note(self, step: int, score: Tensor) -> None:
-        """Takes the members' held-out scores."""
+    def note(self, step: int, score: Tensor, latest: Tensor | None = None) -> None:
+        """Takes the members' held-out scores: of the weights that would be kept, and of the latest if those differ."""
         if not step:
             self.first_score.fill_(score.mean())
-        self._latest = float(score.mean())
-        if self._latest < min(self.score * (1 - self._least_gain), self.score - self._least_fall):
-            self.score.fill_(self._latest)
+        self._latest = float((score if latest is None else latest).mean())
+        if score.mean() < min(self.score * (1 - self._least_gain), self.score - self._least_fall):
+            self.score.fill_(score.mean())
             self.gained_at.fill_(step)
         if step < self.handover and 0 < self._patience <= self.idle(step):
             self.handover.fill_(step)
