@@ -30,6 +30,7 @@ from revive.task.user_code import UserCode
 from revive.training.gpu.acceleration import WARM_UP, choose_device
 from revive.training.optimiser import Optimiser
 from revive.training.process_group import ProcessGroup
+from revive.training.products import fast_products
 from revive.training.taping import EAGER_CALLS
 
 TEXTBOOK = Path(__file__).resolve().parent.parent / "configs" / "textbook.yaml"
@@ -52,6 +53,7 @@ class Rounds:
         self.phase = self.learner.phases["adversarial"]()
         self.numbers = itertools.count(settings.adversarial.warm_up + 1)
 
+    @fast_products()
     def __call__(self):
         number = next(self.numbers)
         self.learner.seeds.reseed(number)
