@@ -107,6 +107,7 @@ class Plant:
         nodes, usual = dict(chosen.nodes), {"units": 0, "criterion": "prediction", "stable": True, "horizon": 8}
         for name, fields in self.state_spaces.items():
             shared = {"kind": "state_space", "shape": nodes[name].shape, "noise": nodes[name].noise}
+            shared |= {"doubts_inputs": True}
             nodes[name] = StateSpaceStructure(**shared | usual | fields)
         for name, fields in self.noises.items():
             nodes[name] = nodes[name].model_copy(update={"noise": nodes[name].noise.model_copy(update=fields)})

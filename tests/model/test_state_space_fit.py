@@ -1,5 +1,7 @@
 """The arithmetic of fitting a state-space system, on plain arrays."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -165,6 +167,12 @@ def test_each_inputs_dead_time_is_found_and_never_overstated(delays):
 def test_an_input_without_effect_has_no_dead_time():
     u, y = np.random.default_rng(0).normal(size=(2, 3000, 1))
     assert dead_times(records(u, lagging(y))) == (0,)
+
+
+def test_no_window_holds_a_row_that_answers_an_input_from_before_its_trajectory():
+    rows = np.arange(12.0)[:, None]
+    windows = replace(records(rows, rows), ends=np.array([5, 7, 12])).after_dead_times((3,)).windows(10, 100)
+    assert (windows.outputs[..., 0].T.tolist(), windows.inputs[0, :, 0].tolist()) == ([[3, 4], [10, 11]], [0, 7])
 
 
 def test_neither_a_delay_nor_a_bridged_gap_crosses_into_another_trajectory():

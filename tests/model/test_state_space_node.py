@@ -60,6 +60,15 @@ def conditioned(inputs, readings):
     return np.swapaxes(found, 0, 1)
 
 
+def test_an_unknown_input_adds_twice_the_square_of_its_effect():
+    module = kalman()
+    before = module.predicted(module.prior(2), torch.zeros(1, 1, 2, 1))
+    after = module.doubted(before, torch.tensor([True, False]).view(1, 1, 2, 1))
+    effect = np.append(B, STD * (C @ B).ravel())
+    added = (after.covariance - before.covariance).view(2, 4, 4)
+    np.testing.assert_allclose(added, [2 * np.outer(effect, effect), np.zeros((4, 4))], atol=1e-6)
+
+
 def latent(plant, name="next_x", settings=None, **fields):
     return replace(plant, state_spaces={name: {"order": 1, "delays": (0,)} | fields}).learner(
         UNCHOSEN | (settings or {})
@@ -110,6 +119,22 @@ def test_stepping_forecasts_what_reading_the_rows_at_once_does(graph, fields):
     rows = logged.continued(simulator.free_run(logged, pick), torch.ones_like(logged.window.valid))
     read = simulator.networks[name].teacher_forced(rows)
     torch.testing.assert_close(torch.cat([read.loc, read.scale], -1), torch.cat(stepped, 1), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [0, 5, 30])
+def test_samples_spread_about_as_far_as_the_error_whatever_part_of_the_dead_time_the_history_covers(rows):
+    """The log is cut into short trajectories, which begin in motion."""
+    plant = murky(4000, delay=10, noise=0.01).with_arrays(index=np.arange(50, 4001, 50))
+    env = Environment(latent(plant, delays=(10,), criterion="simulation").simulator)
+    x, u, following = (plant.arrays[name].reshape(80, 50, 1) for name in ("x", "u", "next_x"))
+    history = {"x": x[:, 30 - rows : 30], "u": u[:, 30 - rows : 30]} if rows else None
+    mean, sample = (
+        env.rollout({"x": x[:, 30]}, {"u": u[:, 30:35]}, history=history, sample=drawn, seed=0)["next_x"]
+        for drawn in (False, True)
+    )
+    error = np.std(mean - following[:, 30:35])
+    assert (error < 0.012) == (rows == 30)
+    assert 0.5 < np.std(sample - mean) / error < 2  # a stand-in's error lasts, and the noise for it is white
 
 
 def test_history_sees_through_the_noise_of_the_first_reading():

@@ -18,7 +18,7 @@ class FilterState(NamedTuple):
     line: Tensor
     """[M, longest delay + 1, B, inputs]. The inputs, newest first."""
     seen: Tensor
-    """[M, 1, B, inputs]. 1 once an input has been known."""
+    """[M, 1, B, inputs]. The rows since an input was first known, up to `most_seen`."""
 
 
 def driving_inputs(setup: NodeSetup) -> list[str]:
@@ -32,6 +32,8 @@ class FilteredNode(ParametricNode):
     delays: Tensor
     """The dead time of each input. A node without inputs gets one that is always zero, so that no tensor is empty."""
     longest_delay = 0
+    most_seen = 1
+    """Beyond the longest delay, if the node is to know for how long a stand-in acts in place of an input."""
 
     def __init__(self, setup: NodeSetup, structure: NodeStructure, generator: Generator) -> None:
         super().__init__(setup, structure, generator)
@@ -46,6 +48,10 @@ class FilteredNode(ParametricNode):
 
     @abstractmethod
     def _predicted(self, belief: Belief, inputs: Tensor, simulated: bool) -> Belief: ...
+
+    def _doubted(self, belief: Belief, unknown: Tensor) -> Belief:
+        """After a step in which stand-ins acted for the `unknown` inputs, [M, 1, B, inputs]."""
+        return belief
 
     @abstractmethod
     def _prediction(self, state: Tensor, inputs: Tensor, mean: Tensor, std: Tensor) -> HeadPrediction: ...
@@ -100,15 +106,16 @@ class FilteredNode(ParametricNode):
         self, state: FilterState, inputs: Tensor, known: Tensor | None
     ) -> tuple[FilterState, tuple[Tensor, ...]]:
         """A missing input keeps its last value, and the first known one stands for all before it."""
-        if known is None:
-            seen = torch.ones_like(state.seen)
-        else:
-            inputs, seen = torch.where(known, inputs, state.line[:, :1]), torch.maximum(state.seen, known.float())
+        seen = (state.seen + 1).clamp(max=self.most_seen)
+        if known is not None:
+            inputs, seen = torch.where(known, inputs, state.line[:, :1]), seen * (known | (state.seen > 0.5))
         line = acting = inputs
         if self.longest_delay:
             line = torch.where(state.seen > 0.5, torch.cat([inputs, state.line[:, :-1]], 1), inputs)
             acting = line.gather(1, self.delays.expand_as(inputs))
         belief = self._predicted(state.belief, acting if self._driving else acting[..., :0], known is None)
+        if self.most_seen > 1:
+            belief = self._doubted(belief, seen <= self.delays)
         order = belief.mean.shape[-1] - self.head.numeric
         return FilterState(belief, line, seen), (belief.mean[..., :order].float(), acting, *belief.outputs(order))
 

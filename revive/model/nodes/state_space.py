@@ -39,6 +39,8 @@ class StateSpaceStructure(NodeStructure):
     stable: bool
     horizon: int
     """The least rows in a window of the fit."""
+    doubts_inputs: bool = False
+    """Whether the filter allows for not knowing the inputs before a history. In older runs it does not."""
 
 
 @stores("input_mean", "input_inverse_std", "filter", "backbone")
@@ -59,6 +61,7 @@ class StateSpaceNode(FilteredNode):
         tokens = Inputs(width, (tuple(range(width)),), tuple((place,) for place in range(width)))
         self.backbone = build_backbone(structure.shape, members, tokens, self.head.outputs, generator, zero_output=True)
         self.longest_delay = max(structure.delays, default=0)
+        self.most_seen = 1 + self.longest_delay * structure.doubts_inputs
         self.past = setup.settings.model.history + self.longest_delay
 
     @classmethod
@@ -93,6 +96,7 @@ class StateSpaceNode(FilteredNode):
                 stable=tried.stable,
                 horizon=contest.horizon,
                 noise=noise,
+                doubts_inputs=True,
             )
 
         def judge(tried: Tried) -> float:
@@ -169,6 +173,9 @@ class StateSpaceNode(FilteredNode):
     def _predicted(self, belief: Belief, inputs: Tensor, simulated: bool) -> Belief:
         return self.filter.predicted(belief, inputs)
 
+    def _doubted(self, belief: Belief, unknown: Tensor) -> Belief:
+        return self.filter.doubted(belief, unknown)
+
     def _prediction(self, state: Tensor, inputs: Tensor, mean: Tensor, std: Tensor) -> HeadPrediction:
         outputs = self.backbone(torch.cat([state, inputs], -1).clamp(-_SEEN_STDS, _SEEN_STDS), None, None)[0]
         return self.head(outputs, mean, std, shifted=False)
@@ -190,6 +197,6 @@ def _limits(head: Head) -> np.ndarray:
 @serial_blas()
 def _finish(found: list[Estimate], data: NodeRecords, node: StateSpaceNode, training: Split) -> None:
     structure, work = node.structure, _LAST_FIT * WORK * node.setup.settings.model.latent_effort
-    everything = data.records.delayed(structure.delays)
+    everything = data.records.after_dead_times(structure.delays)
     estimates = for_all_members(found, data.of_members(training, structure.delays), everything, structure.horizon, work)
     node.load(estimates, data, Budget(work))

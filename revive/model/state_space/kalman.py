@@ -75,3 +75,11 @@ class KalmanFilter(nn.Module):
         half = (before.flatten(2, 3) @ jacobian).unflatten(2, (-1, order)).mT
         moved = (half.flatten(2, 3) @ jacobian).unflatten(2, (-1, self.size))
         return Belief(mean, (moved + (noise.mT @ noise)[:, :, None]).flatten(-2))
+
+    def doubted(self, belief: Belief, unknown: Tensor) -> Belief:
+        """With the process noise of the `unknown` inputs. Each differs from its stand-in as two logged values do."""
+        inputs = slice(self.order, self.order + unknown.shape[-1])
+        through_units = self.hidden[:, :, inputs] @ self.change[:, :, inputs.stop + 1 :] if self.units else 0.0
+        effects = ((self.change[:, :, inputs] + through_units) @ self.readout).double()
+        each = 2 * (effects[..., None] * effects[..., None, :]).flatten(-2)
+        return belief._replace(covariance=belief.covariance + unknown.double() @ each)

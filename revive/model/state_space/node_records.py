@@ -28,7 +28,7 @@ class NodeRecords(NamedTuple):
 
     def of_members(self, training: Split, delays: tuple[int, ...]) -> list[Records]:
         weights = None if training.weights is None else training.weights[self.rows]
-        records = replace(self.records.delayed(delays), weights=weights)
+        records = replace(self.records.after_dead_times(delays), weights=weights)
         return [records.only(allowed[self.rows]) for allowed in training.allowed]
 
 

@@ -44,6 +44,8 @@ class Records:
     limits: np.ndarray
     weights: np.ndarray | None = None
     """[N]. How much each row counts, unless all count alike."""
+    lead_in: int = 0
+    """The first rows of each trajectory, which no window holds."""
 
     @property
     def begins(self) -> np.ndarray:
@@ -66,12 +68,18 @@ class Records:
         rows = np.maximum(np.arange(len(self.inputs))[:, None] - np.array(delays, int), self.begins[:, None])
         return replace(self, inputs=np.take_along_axis(self.inputs, rows, 0))
 
+    def after_dead_times(self, delays: tuple[int, ...]) -> Self:
+        """Delayed, and without the first rows, which answer inputs from before the log. A state would learn those."""
+        lead_in = max(delays, default=0)
+        return replace(self.delayed(delays), lead_in=lead_in).only(np.arange(len(self.inputs)) >= self.begins + lead_in)
+
     def windows(self, steps: int, rows: int, shift: float = 0.5) -> Windows:
         """About `rows` rows, in evenly spaced pieces of up to `steps`. Another `shift`, 0 to 1, takes other pieces."""
         seen = np.append(0, np.isfinite(self.outputs).any(1).cumsum())
+        begins = np.minimum(np.append(0, self.ends[:-1]) + self.lead_in, self.ends)
         cuts = [
             np.linspace(begin, end, -(-(end - begin) // steps) + 1).astype(int)
-            for begin, end in zip(np.append(0, self.ends[:-1]), self.ends, strict=True)
+            for begin, end in zip(begins, self.ends, strict=True)
         ]
         pieces = np.concatenate([np.stack([each[:-1], each[1:]], 1) for each in cuts])
         pieces = pieces[seen[pieces[:, 1]] > seen[pieces[:, 0]]]
