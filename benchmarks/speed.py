@@ -14,6 +14,7 @@ import resource
 import statistics
 import sys
 import time
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -53,11 +54,11 @@ class Rounds:
         self.phase = self.learner.phases["adversarial"]()
         self.numbers = itertools.count(settings.adversarial.warm_up + 1)
 
-    @fast_products()
     def __call__(self):
         number = next(self.numbers)
         self.learner.seeds.reseed(number)
-        metrics = self.phase.advance(number)
+        with self.learner.fast_products():
+            metrics = self.phase.advance(number)
         return self.phase.stop_reason(), torch.stack([figure.float() for figure in metrics.values()]).tolist()
 
 
@@ -138,6 +139,7 @@ def main(arguments=None):
     parser.add_argument("--cpu-time", action="store_true", help="count the process's CPU seconds, on a busy machine")
     parser.add_argument("--defaults", action="store_true", help="time a round of the default settings, alone")
     parser.add_argument("--set", action="append", default=[], metavar="NAME=VALUE", help="change a setting of ours")
+    parser.add_argument("--same-products", action="store_true", help="let the textbook loop use oneDNN where we do")
     args = parser.parse_args(arguments)
     torch.set_num_threads(args.threads)
     device, clock = choose_device(args.device), time.process_time if args.cpu_time else time.perf_counter
@@ -148,7 +150,8 @@ def main(arguments=None):
     timing, warm_up = (device, args.rounds, clock), (WARM_UP if device.type == "cuda" else EAGER_CALLS) + 1
     ours = report("revive", partial(Rounds, args.folder, settings, device), *timing, warm_up)
     if not args.defaults:
-        plain = report("textbook", partial(textbook_rounds, args.folder, args.batch, device), *timing, WARM_UP + 1)
+        with fast_products(settings.transition.width) if args.same_products else nullcontext():
+            plain = report("textbook", partial(textbook_rounds, args.folder, args.batch, device), *timing, WARM_UP + 1)
         print(f"ratio: {plain / ours:.2f}")
     report_exchanges(args.folder, settings)
 

@@ -35,7 +35,7 @@ from revive.shell import command_line
 from revive.store import LogFile, RunFolder, RunRecord, load_weights
 from revive.task import Config, Settings, Task, UserCode, read_settings, read_task
 from revive.terminal import new_console
-from revive.training import Seeds, choose_device, fast_products
+from revive.training import Seeds, choose_device
 
 
 @out_of_memory_explained()
@@ -152,7 +152,7 @@ def train_job(
         run_phases(learner, simulator, folder, console, cluster, lambda: SimulatorLearnerFactory(job, simulator))
         held_out = learner.context.held_out
         summary = summarise(simulator, held_out, folder.path)
-        with console.status("Calibrating the bands"), fast_products():
+        with console.status("Calibrating the bands"), learner.fast_products():
             structure = record.structure.model_copy(update={"bands": calibrate_bands(simulator, held_out)})
         figures = compare_with_earlier(simulator, job, held_out.table)
         if figures:

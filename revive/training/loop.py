@@ -16,7 +16,6 @@ from revive.task import RunSettings
 from revive.training.member_shares import Stepper
 from revive.training.optimiser import Optimiser
 from revive.training.phase import Metrics, Phase
-from revive.training.products import fast_products
 from revive.training.seeds import Seeds, numbered_phases
 
 Phases = Mapping[str, Callable[[], Phase]]
@@ -64,7 +63,6 @@ class Loop:
         self.model, self.seeds, self.settings, self.recorder, self.check = model, seeds, settings, recorder, check
         self._stepper_of, self._began = stepper_of, time.monotonic()
 
-    @fast_products()
     def run(self, phases: Phases, resumed: Checkpoint | None = None) -> None:
         names, numbered = list(phases), numbered_phases(phases)
         start = resumed or self._before(next(iter(names), None))

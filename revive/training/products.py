@@ -11,17 +11,18 @@ from functools import cache
 
 import torch
 
+_LEAST_WIDTH = 64  # a call of oneDNN costs some 10 µs more, which narrower layers do not win back
 _PROBES = (4, 32, 128, 128), (2, 512, 256, 256), (4, 256, 16, 3)  # members, rows, inputs, outputs
 
 _lock, _switched, _users = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
-def fast_products() -> Iterator[None]:
-    """The setting is the process's, so it stays until the last of several trainings in threads has left."""
+def fast_products(width: int) -> Iterator[None]:
+    """For networks this wide. The setting is the process's, so it stays until the last thread has left."""
     global _users
     with _lock:
-        if not _users and _is_untouched() and _gains() and _stays_exact():
+        if not _users and width >= _LEAST_WIDTH and _is_untouched() and _gains() and _stays_exact():
             _switched.enter_context(_allowed_to_round())
         _users += 1
     try:

@@ -36,22 +36,23 @@ def test_products_and_their_gradients_keep_the_precision_of_float32(rows, inputs
         product = torch.baddbmm(*tensors)
         return product, *torch.autograd.grad(product.square().mean(), tensors)
 
-    with fast_products():
+    with fast_products(128):
         found = results(single)
     for one, exact in zip(found, results([each.double() for each in single]), strict=True):
         assert (one - exact).norm() < 1e-6 * exact.norm()  # bfloat16 would give 2e-3
 
 
-def test_a_training_has_them_and_then_gives_the_settings_back(gaining, monkeypatch):
+@pytest.mark.parametrize(("width", "precision"), [(64, "medium"), (32, "highest")])
+def test_a_training_of_wide_networks_has_them_and_then_gives_the_settings_back(width, precision, gaining, monkeypatch):
     before, seen = settings(), set()
     monkeypatch.setattr(Notes, "log", lambda *_: seen.add(settings()[0]))
-    train(PLAIN.learner({"adversarial.rounds": 0}))
-    assert (seen, settings()) == ({"medium"}, before)
+    train(PLAIN.learner({"adversarial.rounds": 0, "transition.width": width}))
+    assert (seen, settings()) == ({precision}, before)
 
 
 def test_so_does_one_that_fails(gaining):
     before = settings()
-    with pytest.raises(ZeroDivisionError), fast_products():
+    with pytest.raises(ZeroDivisionError), fast_products(128):
         raise ZeroDivisionError
     assert settings() == before
 
@@ -59,14 +60,14 @@ def test_so_does_one_that_fails(gaining):
 def test_they_last_until_the_last_thread_has_left(gaining):
     before, inside, may_leave = settings(), threading.Event(), threading.Event()
 
-    @fast_products()
+    @fast_products(128)
     def other_training():
         inside.set()
         may_leave.wait()
 
     (other := threading.Thread(target=other_training)).start()
     inside.wait()
-    with fast_products():
+    with fast_products(128):
         may_leave.set()
         other.join()
         assert settings()[0] == "medium"
@@ -77,7 +78,7 @@ def test_a_precision_that_the_user_chose_stays(gaining):
     matmul = torch.backends.mkldnn.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
-        with fast_products():
+        with fast_products(128):
             assert matmul.fp32_precision == "tf32"
     finally:
         matmul.fp32_precision = before

@@ -15,7 +15,6 @@ from revive.learn.structure.contest import NodeContest
 from revive.learn.structure.feedback import has_feedback
 from revive.model import KINDS, LearnedNode, ModelStructure, NodeSetup, NodeStructure, Simulator, kind_of
 from revive.task import Task
-from revive.training import fast_products
 
 _ENOUGH_CELLS = 2400  # held-out values of each column; once that many are judged, no further member takes part
 _LEAST_MEMORY_GAIN = 0.02  # off the log error, for a screened node to have a contest
@@ -31,7 +30,6 @@ class Comparison:
 
 
 @torch.no_grad()
-@fast_products()
 def select_structure(
     job: Job, context: Context, tell: Callable[[str], None], kept: Mapping[str, LearnedNode]
 ) -> tuple[ModelStructure, dict[str, Comparison], list[str]]:
