@@ -3,10 +3,13 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 LOWEST ?= .venv-lowest
 
-.PHONY: test lint demo docs lowest
+.PHONY: test test-slow lint demo docs lowest
 
 test: lint
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,6 +13,8 @@ import revive
 from revive.cli import main
 from revive.demo import greenhouse
 
+pytestmark = pytest.mark.slow
+
 QUICK = ["model.members=2", "cloning.steps=100", "free_run.steps=3", "adversarial.rounds=4"]
 QUICK_SEARCH = ["imitation.steps=50", "gradient.steps=20", "gradient.horizon=12", "verdict.horizon=30"]
 

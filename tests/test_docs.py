@@ -62,6 +62,7 @@ def test_every_setting_is_described_and_its_default_can_be_typed_back(generator)
         assert read_settings(defaults, None, [f"{name}={shown}" for name, shown in rows.items()]) == defaults
 
 
+@pytest.mark.slow
 def test_the_first_task_runs_as_written_and_agrees_with_the_true_tank(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -53,6 +53,7 @@ def test_both_rounds_multiply_as_much_but_for_one_pass_that_the_textbook_repeats
     assert products[0] / products[1] == pytest.approx(32 / 34, abs=0.005)  # in passes of one residual network
 
 
+@pytest.mark.slow
 def test_the_script_prints_its_table(speed, folder, capsys):
     speed.main([str(folder), "--batch=2", "--rounds=1", "--device=cpu", *(f"--set={change}" for change in SHORT)])
     lines = capsys.readouterr().out.splitlines()

@@ -43,6 +43,7 @@ def test_an_episode_earns_nothing_after_it_ends():
     assert figures == {"return_gap": 1, "length_ratio": 0.5}  # 2 steps, against 2 and 6
 
 
+@pytest.mark.slow
 def test_the_script_compares_with_arx_and_gives_the_peer_as_much_time(data, tmp_path, capsys, monkeypatch):
     budgets = []
 

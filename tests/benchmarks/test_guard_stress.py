@@ -24,6 +24,7 @@ def test_each_kind_of_breach_is_counted(actions, expected):
     assert +breaches(cells, np.zeros(cells.shape, bool), {}, LIMITS) == expected
 
 
+@pytest.mark.slow
 def test_broken_inputs_breach_no_limit_and_onnx_agrees_with_python():
     limits = [WITH_MEMORY["limits"][0] | {"min_on": 3, "min_off": 2}, WITH_MEMORY["limits"][1]]
     # Large random weights would make the recurrent state chaotic, and it would blow up any rounding.

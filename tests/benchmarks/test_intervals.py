@@ -1,4 +1,5 @@
 import intervals
+import pytest
 from physics.known_plants import Experiment
 
 
@@ -14,6 +15,7 @@ def test_the_table_counts_the_intervals_that_hold_the_truth():
     assert "| all: 1 | 2 | 50.0% | 10.0% | 20.0% | 10.0% | 1.0 |" in table
 
 
+@pytest.mark.slow
 def test_a_generated_log_gives_its_constants_back(tmp_path):
     result = intervals.measure(Experiment(27), tmp_path / "run", ["model.members=2", "selection.horizon=8"])
     assert all(abs(value - 1) < 0.05 for _, value, _ in result["ratios"].values())

@@ -38,6 +38,7 @@ def test_the_realism_of_episodes_leaves_out_the_rows_after_done(action, distance
     assert episodes.episode_realism(rollout, log) == pytest.approx(distance, rel=0.2)
 
 
+@pytest.mark.slow
 def test_each_variant_goes_on_from_the_same_simulator(tmp_path, capsys):
     (folder := tmp_path / "plant").mkdir()
     (folder / "task.yaml").write_text(task_text(PLANTS["short"]))

@@ -40,6 +40,7 @@ def test_the_halves_have_the_same_kinds_and_other_equations():
     assert len({plant.equations for plant in [*first.values(), *second.values()]}) == 24
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("half", unseen_plants.HALVES)
 @pytest.mark.parametrize("name", unseen_plants.plants())
 def test_new_actions_ask_a_question_that_the_logs_can_answer(half, name):
@@ -89,6 +90,7 @@ def test_the_safety_clamp_counts_as_blowing_up(tmp_path):
     assert scores.blows_up(pushed, SHORT, logged, steps=5)
 
 
+@pytest.mark.slow
 def test_the_script_trains_once_and_prints_its_table(tmp_path, capsys, monkeypatch):
     arguments = ["--out", str(tmp_path), "--plants", "unstable", "--set", *TINY]
     unseen_plants.main(arguments)

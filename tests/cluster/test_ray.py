@@ -35,6 +35,7 @@ def assert_confined(folder, seen):
     assert [(address, port) for address, port in reached if not is_loopback(address) or port == 53] == []
 
 
+@pytest.mark.slow
 def test_embedded_ray_replaces_a_killed_worker_and_stays_on_the_machine(tmp_path_factory):
     folder, seen = outcome(tmp_path_factory, "embedded", traced=True)
     assert_finished_with_each_step_once(folder / "run")
@@ -49,6 +50,7 @@ def test_embedded_ray_replaces_a_killed_worker_and_stays_on_the_machine(tmp_path
     assert not list(folder.glob("*ray*")), "Ray keeps nothing in the home folder"
 
 
+@pytest.mark.slow
 def test_two_nodes_get_the_users_code_and_a_killed_driver_resumes_with_one_worker(tmp_path_factory):
     folder, seen = outcome(tmp_path_factory, "two_nodes", traced=False)
     assert [Path(file).parts[-2:] for file in seen["nodes"]] == [("losses", "losses.py")] * 2
@@ -62,6 +64,7 @@ def test_two_nodes_get_the_users_code_and_a_killed_driver_resumes_with_one_worke
         assert (seen[name][0], message in seen[name][1], (folder / name).exists()) == (1, True, False)
 
 
+@pytest.mark.slow
 def test_a_search_stops_weak_trials_resumes_and_leaves_the_best_as_a_run(tmp_path_factory):
     folder, seen = outcome(tmp_path_factory, "search", traced=True)
     assert (seen["interrupted"], seen["resumed"]) == (130, 0)

@@ -152,6 +152,7 @@ def test_settings_that_clash_fail_only_their_trial(tmp_path):
     assert (report["score"], "needs the backbone gru" in report["fault"]) == (math.inf, True)
 
 
+@pytest.mark.slow
 def test_a_search_is_extended_but_never_changed_or_overwritten(tmp_path, monkeypatch, capsys):
     outcomes = iter([(1, "failed", None), (2, "stopped", 0.1), (3, "finished", 0.5), (4, "finished", 0.4)])
 

@@ -83,6 +83,7 @@ def test_one_step_on_two_halves_equals_one_step_on_the_whole_batch(tmp_path):
     torch.testing.assert_close(halves[0], whole, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "generator"), [(2, "ppo"), (3, "svg")])
 def test_workers_agree_on_every_weight_figure_and_decision_of_the_gate(size, generator, tmp_path):
     gated = {"gate": {"window": 2, "low": 1.3, "high": 1.39}, "matcher": {"tries": 2, "history": 1, "lr": 0.03}}
@@ -138,6 +139,7 @@ def dividing_members(plant, settings, size=2):
     return lambda resumed=None: together(size, partial(learn, resumed=resumed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "size"), [("hidden with memory", 2), ("numpy expert", 2), ("joint noise", 3)])
 def test_workers_that_divide_the_members_agree_and_resume_exactly(kind, size):
     learn = dividing_members(PLANTS[kind], {"adversarial": {"rounds": 4, "cloning_steps": 1}}, size)

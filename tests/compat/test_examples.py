@@ -30,6 +30,7 @@ def policy_of(project, run="venv_train"):
     return finished_policy(RunFolder(project.logs / run)).read_record()
 
 
+@pytest.mark.slow
 def test_mixed_types_an_expert_a_frozen_node_and_gaps(tmp_path):
     arrays = record()
     arrays["gear"] = np.stack([np.sign(arrays["x"][:, 0]) + 1, np.arange(96) % 4, arrays["x"][:, 1]], 1)
@@ -178,6 +179,7 @@ def test_functions_a_custom_node_and_several_transitions(tmp_path):
     assert (miss < 0.4 * np.abs(arrays["u"] - arrays["u"].mean(0)).mean(0)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "initial"), [("min", "-tisf data/start.h5"), ("max", "")])
 def test_functions_tunables(tmp_path, mode, initial):
     arrays = record()
@@ -200,6 +202,7 @@ def test_functions_tunables(tmp_path, mode, initial):
         assert log["best_metric"] == pytest.approx(1.5, abs=1e-4), "the sum of the given w, over its four steps"
 
 
+@pytest.mark.slow
 def test_book_two_runs_with_no_keys_and_then_a_report(tmp_path):
     project = Project(tmp_path, arrays=without(record((96,)), "next_x"))
     project.train(TWO_RUNS[0])
@@ -212,6 +215,7 @@ def test_book_two_runs_with_no_keys_and_then_a_report(tmp_path):
     assert (project.logs / "venv_train/report.html").exists()
 
 
+@pytest.mark.slow
 def test_book_rocket_an_automatic_delta_an_expert_done_and_a_stacked_external(tmp_path):
     first = {"graph": {"delta_x": ["x", "u", "ts_w"], "next_x": ["x", "delta_x"]}, "nodes": {"w": {"ts": 3}}}
     second = functions(done="ends.f") | {
@@ -231,6 +235,7 @@ def test_book_rocket_an_automatic_delta_an_expert_done_and_a_stacked_external(tm
     assert policy_of(project, "policy_train/run").optimiser == "sac"
 
 
+@pytest.mark.slow
 def test_book_simglucose_and_pipeline_rebuilt_stacks_a_flat_column_and_experts_without_hints(tmp_path):
     arrays = record()
     arrays |= {"delta_x": arrays["next_x"] - arrays["x"], "flat": np.full((96, 1), 5.0)}

@@ -48,6 +48,7 @@ def test_the_log_folder_has_revives_files(project):
     assert dict(project.load("graph.pkl")) == {"u": ["x"], "bill": ["u"], "v": ["x"], "next_x": ["u", "v", "w", "x"]}
 
 
+@pytest.mark.slow
 def test_the_pickles_open_elsewhere_in_a_fresh_process(project, env, tmp_path):
     for name in ("env.pkl", "policy.pkl"):
         shutil.copy(project.logs / name, tmp_path)

@@ -116,6 +116,7 @@ def test_the_same_command_keeps_its_run_and_another_sets_it_aside(tmp_path, buil
     assert server.get_policy_model()[2] == "Finished."
 
 
+@pytest.mark.slow
 def test_tune_mode_searches_with_ray_and_keeps_the_best_of_each_task(tmp_path, monkeypatch):
     rates = [{"name": "g_lr", "default": 1e-4, "search_mode": "continuous", "search_values": [1e-3, 1e-1]}]
     config = {

@@ -17,6 +17,7 @@ from revive.serve.simulator_step import SimulatorStep
 BAD = np.float32([np.nan, np.inf, -np.inf, -999.9, 3e38])[:, None]
 
 
+@pytest.mark.slow
 def test_an_exported_policy_goes_on_as_if_the_bad_step_had_not_been():
     _, table, policy = untrained(PLANTS["mixed columns"], **WITH_MEMORY | {"action_steps": 1})
     model = policy_model(policy, table)[0]
@@ -33,6 +34,7 @@ def test_an_exported_policy_goes_on_as_if_the_bad_step_had_not_been():
     assert np.isfinite(broken.step(x=np.zeros((count, 1)))["u"]).all()
 
 
+@pytest.mark.slow
 def test_a_bad_reading_or_forecast_stays_out_of_the_averages(look_ahead):
     look_ahead({"optimiser": "gradient"})
     step = revive.load_policy(look_ahead.run)._step
@@ -75,6 +77,7 @@ REMEMBERING = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", REMEMBERING)
 def test_a_simulator_recovers_on_the_first_good_reading(name):
     step, good = stepper(name)
@@ -103,6 +106,7 @@ def test_a_fault_code_leaves_no_trace_though_the_column_is_of_its_size(code):
     assert real != pytest.approx(blank, abs=0.01)
 
 
+@pytest.mark.slow
 def test_an_exported_simulator_recovers_too():
     plant = PLANTS["latent"].with_nodes(u={"backbone": "gru"})
     simulator, table, _ = untrained(replace(plant, state_spaces={"next_x": {"order": 2, "delays": (0, 1)}}))

@@ -24,11 +24,13 @@ def oven(tmp_path_factory):
     return example, run, example["main"](run, SIMULATOR, QUICK)
 
 
+@pytest.mark.slow
 def test_stable_baselines_learns_a_controller_that_works_on_the_true_tank(tmp_path):
     pytest.importorskip("stable_baselines3")
     assert runpy.run_path(str(EXAMPLES / "stable_baselines" / "train.py"))["main"](tmp_path, SIMULATOR, 1500) < 0.7
 
 
+@pytest.mark.slow
 def test_the_day_ahead_page_runs_as_written_and_avoids_the_dear_hours(tmp_path, monkeypatch, revive_command):
     monkeypatch.chdir(shutil.copytree(EXAMPLES / "day_ahead", tmp_path / "day_ahead"))
     quick = {

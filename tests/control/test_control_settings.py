@@ -68,6 +68,7 @@ def unchanged(optimiser, judged):
     return first
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [name for name in flatten(ControlSettings()) if not name.startswith(ELSEWHERE)])
 def test_each_setting_has_an_effect(name):
     section, judged = name.partition(".")[0], name.startswith("verdict.")

@@ -32,6 +32,7 @@ def test_the_exported_policy_is_the_python_one_also_at_its_limits(run, tmp_path,
     assert b"site-packages" not in (tmp_path / "policy.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_limits_holding_and_recurrent_state_are_the_same_in_the_search_in_python_and_in_onnx():
     simulator, table, policy = untrained(PLANTS["mixed columns"], **WITH_MEMORY)
     index = table.tensor(np.arange(-1, 12)[:, None] + [0, 24, 48, 72]).expand(2, -1, -1)
@@ -69,6 +70,7 @@ def test_bad_inputs_of_a_policy_are_named(values, message):
         DeployedPolicy(untrained(PLANTS["plain"])[2]).infer(values)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [name for name in PLANTS if "carried" not in name and name != "learned stack"])
 def test_single_steps_with_explicit_memory_are_the_public_rollout(name):
     simulator, table, _ = untrained(PLANTS[name])
@@ -89,6 +91,7 @@ def test_single_steps_with_explicit_memory_are_the_public_rollout(name):
         assert value.numpy() == pytest.approx(expected[each][:, -1], rel=1e-4, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_simulator_with_memory_stacks_mixed_columns_and_a_function_is_exported():
     base = PLANTS["mixed stack"].with_nodes(next_x={"backbone": "gru", "memory": {"lags": 2}})
     graph, sections = base.graph | {"next_y": ["y", "next_x"]}, base.sections | experts(next_y="follow")
@@ -104,6 +107,7 @@ def test_the_exported_simulator_takes_the_action_and_answers_in_plant_units(run,
     assert onnxruntime.InferenceSession(tmp_path / "plant.onnx").run(None, inputs)[0] == pytest.approx(2.1, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function",
     [
@@ -123,6 +127,7 @@ def test_a_node_that_cannot_be_exported_is_named(tmp_path, revive_command, funct
     assert not (tmp_path / "plant.onnx").exists()
 
 
+@pytest.mark.slow
 def test_a_file_that_disagrees_with_python_is_refused(monkeypatch):
     _, table, policy = untrained(PLANTS["plain"], policy={"width": 2, "depth": 1})
     exact = policy.actors[0].observe
@@ -131,6 +136,7 @@ def test_a_file_that_disagrees_with_python_is_refused(monkeypatch):
         policy_model(policy, table)
 
 
+@pytest.mark.slow
 def test_a_file_with_every_kind_of_limit_loads_without_a_warning(capfd):
     _, table, policy = untrained(PLANTS["mixed columns"], limits=WITH_MEMORY["limits"])
     content = policy_model(policy, table)[0]

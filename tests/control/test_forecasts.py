@@ -51,6 +51,7 @@ def test_an_error_grows_with_the_root_of_the_lead_and_the_next_issue_revises_it_
     assert (error[0, :, 15] - error[1, :, 14]).std() == pytest.approx(0.001, rel=0.1)
 
 
+@pytest.mark.slow
 def test_errors_cost_in_the_verdict_which_says_what_it_assumed(look_ahead):
     longer = {"verdict.horizon": 16, "mpc.rollouts": 8}
     perfect, blurred = (
@@ -64,6 +65,7 @@ def test_errors_cost_in_the_verdict_which_says_what_it_assumed(look_ahead):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, NETWORK], ids=["planner", "network"])
 def test_the_call_takes_short_and_long_forecasts_and_names_what_is_wrong(look_ahead, settings):
     look_ahead(settings | {"forecast.known": ["price"]})
@@ -109,6 +111,7 @@ def test_mistakes_are_named_before_anything_is_written(look_ahead, settings, arg
     assert not (look_ahead.run / "policies").exists()
 
 
+@pytest.mark.slow
 def test_the_exported_network_buys_ahead_of_the_price_on_the_true_plant(look_ahead, tmp_path):
     look_ahead(NETWORK | {"gradient.steps": 100, "gradient.horizon": 12, "caution": 0})
     export(look_ahead.run, tmp_path / "policy.onnx")
@@ -127,6 +130,7 @@ def test_the_exported_network_buys_ahead_of_the_price_on_the_true_plant(look_ahe
     assert cost(play(control)) < 0.75 * cost(play(steady))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "settings", [NETWORK, NETWORK | {"action_steps": 2}, {"optimiser": "ppo", "policy.backbone": "lstm"}]
 )
@@ -161,6 +165,7 @@ def test_the_default_discount_outlasts_the_forecast(run):
     assert (settings.gradient.horizon, settings.gradient.batch) == (64, 64)
 
 
+@pytest.mark.slow
 def test_memory_comes_only_with_a_forecast_and_a_plant_that_has_some(look_ahead, run):
     def time_constants(run):
         return finished_policy(RunFolder(run)).read_record().resolved.time_constants
@@ -251,6 +256,7 @@ def test_gymnasium_shows_forecasts_that_come_true_and_scores_the_previous_action
         revive.make_env(store, score, config={"caution": 0})
 
 
+@pytest.mark.slow
 def test_the_reward_reads_the_previous_action_in_the_logs_and_in_rollouts(store, tmp_path):
     def score(data):
         return {

@@ -190,6 +190,7 @@ def test_whatever_it_reads_or_is_told_the_action_is_allowed(rows):
         assert u2 in (-1, -0.5, 0, 0.5, 1)
 
 
+@pytest.mark.slow
 def test_in_onnx_a_caller_takes_over_without_a_bump_as_without_a_guard():
     _, table, policy = untrained(PLANTS["plain"], limits=[{"column": "u", "change": 0.1}])
     file = Exported(policy_model(policy, table, rules_of(policy, {"fallback": {"u": 1}}))[0])
@@ -201,6 +202,7 @@ def test_in_onnx_a_caller_takes_over_without_a_bump_as_without_a_guard():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["gradient", "mpc"])
 def test_a_gap_in_a_forecast_takes_the_value_before_it(look_ahead, optimiser):
     look_ahead({"optimiser": optimiser})
@@ -221,6 +223,7 @@ def test_a_gap_in_a_forecast_takes_the_value_before_it(look_ahead, optimiser):
         assert policy.status == status
 
 
+@pytest.mark.slow
 def test_the_written_guard_lets_the_policy_act_on_the_logs_and_is_exported(run, tmp_path, revive_command):
     optimize(run)
     file = run / "policies/1/guard.yaml"

@@ -53,6 +53,7 @@ def test_overlapping_windows_count_as_fewer_starts():
     assert (overlapping.high - returns.mean()) / (apart.high - returns.mean()) == pytest.approx(2 * 3.182 / 2.131, 1e-3)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PLANTS)
 def test_the_first_members_run_alone_as_they_do_among_all(name):
     learner = PLANTS[name].learner()
@@ -80,6 +81,7 @@ def test_a_shared_action_leaves_its_columns_to_the_graph(plant):
     assert (actions({"u": SharedAct(half, torch.tensor([False]))}) == 0.5).all()
 
 
+@pytest.mark.slow
 def test_the_search_never_meets_a_judge_and_a_judge_that_objects_leaves_the_clone(run, revive_command):
     settings = SEARCH | {"margin": 0}
     assert not optimize(run, settings)["cloned"]
@@ -106,6 +108,7 @@ def test_without_a_judge_no_gain_is_conclusive(run):
     assert (verdict["conclusive"], causes(verdict), verdict["cloned"]) == (False, ["no_judge"], False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
 def test_an_attempt_goes_as_far_from_the_clone_as_it_may(run, optimiser):
     settings = {"optimiser": optimiser, f"{optimiser}.steps": 20, f"{optimiser}.lr": 0.01, "imitation.steps": 100}
@@ -232,6 +235,7 @@ def test_a_verdict_covers_a_whole_episode_or_four_time_constants():
     assert judged_steps(lag(150) | {"index": np.array([8000])}) == pytest.approx(600, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_learned_value_sees_past_the_end_of_a_short_rollout(run):
     """Within a rollout the valve costs more than it brings. It pays over the steps after."""
     settings, opened = SEARCH | {"gradient.horizon": 2, "gradient.steps": 80, "gradient.gamma": 0.9, "caution": 0}, []
@@ -257,6 +261,7 @@ def paid(data):
     return 0.05 * data["next_level"] - 0.05 * data["inlet"] + 0.02 * data["pump"]
 
 
+@pytest.mark.slow
 def test_an_unidentified_action_stays_with_the_logged_controller_and_export_says_so(
     confounded, tmp_path, revive_command
 ):
@@ -315,6 +320,7 @@ def test_an_action_that_answers_a_load_which_was_not_logged_is_unidentified(insi
     assert (found in reason, bool(reason)) == (True, bool(found))
 
 
+@pytest.mark.slow
 def test_the_clone_of_a_short_noisy_log_does_not_fit_its_noise(run):
     logs = Tank().logs(lambda level, demand, rng: rng.uniform(10, 60, level.shape), count=4)
     optimize(run, {"imitation.steps": 1500, "policy.width": 64, "gradient.steps": 1, "gradient.lr": 1e-9}, data=logs)

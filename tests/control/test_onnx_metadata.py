@@ -15,6 +15,8 @@ from revive.pipelines.export import export
 from revive.task import ClockKind
 from revive.task.names import unit_in
 
+pytestmark = pytest.mark.slow
+
 TASK = """
 metadata:
   graph:

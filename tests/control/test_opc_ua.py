@@ -18,6 +18,8 @@ from control_plants import QUICK, SIMULATOR
 from revive.logs.calendar import FORMULAS, clock_column
 from revive.task.zones import parse_zone
 
+pytestmark = pytest.mark.slow
+
 asyncua = pytest.importorskip("asyncua")
 EXAMPLE = Path(__file__).parents[2] / "examples" / "opc_ua"
 BRIDGE, PLANT = (runpy.run_path(str(EXAMPLE / name)) for name in ("bridge.py", "plant.py"))

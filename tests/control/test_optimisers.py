@@ -17,6 +17,7 @@ def record(run):
     return json.loads(max((run / "policies").glob("*/policy.json")).read_text())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("valve", ["continuous", "category"])
 @pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
 def test_each_optimiser_beats_the_logged_controller_on_the_true_plant(tanks, tmp_path, optimiser, valve):
@@ -71,6 +72,7 @@ def test_a_bad_reward_is_refused_before_anything_is_written(run, score, message)
     assert not (run / "policies").exists()
 
 
+@pytest.mark.slow
 def test_caution_keeps_the_policy_near_a_narrow_log_and_the_verdict_says_when_it_left(tmp_path):
     """The true valve does nothing more above 45, which logs from 25 to 35 cannot show."""
     tank = Tank()
@@ -92,6 +94,7 @@ def test_caution_keeps_the_policy_near_a_narrow_log_and_the_verdict_says_when_it
     assert outcomes[30][2]["gain"]["mean"] > 0
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_state_is_penalised_and_counted(run):
     settings = LONGER | {"limits": [{"column": "level", "max": 2.5}], "gradient.lr": 0.03, "gradient.steps": 70}
     careless, careful = (optimize(run, settings | {"limit_weight": weight}) for weight in (0, 10))
@@ -100,6 +103,7 @@ def test_a_limit_on_a_state_is_penalised_and_counted(run):
     assert any("level at most 2.5 is broken" in sentence for sentence in careful["sentences"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["auto", "sac"])
 def test_a_policy_learns_to_put_off_the_end_of_an_episode(tmp_path, optimiser):
     (tmp_path / "rules.py").write_text(
@@ -118,6 +122,7 @@ def test_a_policy_learns_to_put_off_the_end_of_an_episode(tmp_path, optimiser):
     assert verdict["gain"]["low"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["ppo", "sac"])
 def test_several_mixed_actions_of_which_one_was_external(tmp_path, optimiser):
     """A pump of three speeds adds to the valve, and was set by hand. A mode costs, and does nothing."""

@@ -84,6 +84,7 @@ def test_the_linearised_simulator_agrees_with_the_simulator_between_its_probes(l
     torch.testing.assert_close(linear, true, atol=0.03, rtol=0)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("valve", "score"),
     [
@@ -121,6 +122,7 @@ def test_by_default_it_plans_until_the_plant_has_settled(look_ahead):
     assert 40 <= len(planned(look_ahead.run)["heat"]) <= 64
 
 
+@pytest.mark.slow
 def test_a_limit_on_a_state_and_caution_hold_a_plan_back(look_ahead):
     greedy, highest = (lambda data: data["next_store"] + 0 * data["price"]), {}
     cases = {"free": {"caution": 0}, "limit": {"caution": 0, "limits": [{"column": "store", "max": 2}]}}
@@ -142,6 +144,7 @@ def test_the_distance_holds_a_plan_near_the_clone_which_acts_alone_at_zero(look_
     assert 0 < abs(firsts[1] - firsts[0]) < 0.1 < 0.3 < firsts[2] - firsts[0]
 
 
+@pytest.mark.slow
 def test_a_column_that_the_logs_cannot_identify_stays_with_the_clone(tmp_path):
     run = shutil.copytree(next(CASE_FOLDERS.glob("*/judged/run")), tmp_path / "run")
     optimize(run, {"optimiser": "mpc", "imitation.steps": 300, "distances": []}, score := lambda data: data["next_x"])
@@ -159,6 +162,7 @@ def test_a_cost_of_change_smooths_the_plan(look_ahead):
     assert heat[0] == pytest.approx(0.35 - 7.1 / 200, abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ticks", [1, 150, 250])
 def test_it_answers_within_its_limits_whenever_its_time_runs_out(look_ahead, monkeypatch, ticks):
     look_ahead({"mpc.seconds": ticks, "mpc.gradient_steps": 500, "limits": [{"column": "heat", "change": 0.1}]})
@@ -186,6 +190,7 @@ CHANGED = {"horizon": 5, "rounds": 2, "probes": 2, "gradient_steps": 0, "generat
 CHANGED |= {"simulated_every": 3, "rollouts": 3}
 
 
+@pytest.mark.slow
 def test_each_setting_has_an_effect(look_ahead):
     def outcome(**changes):
         small = {"gradient_steps": 5, "generations": 1, "rollouts": 2} | changes

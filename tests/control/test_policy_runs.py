@@ -90,6 +90,7 @@ def test_one_seed_covers_a_search(run):
     assert not torch.equal(weights(run, 1), weights(run, 3))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("optimiser", OPTIMISERS)
 def test_an_interrupted_search_resumes_exactly_and_is_not_the_default_meanwhile(run, monkeypatch, optimiser):
     settings = TINY | {"optimiser": optimiser, f"{optimiser}.lr": 0.05}
@@ -218,6 +219,7 @@ def test_no_step_of_a_network_that_looks_ahead_waits_for_the_host():
         assert watch.fault is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", [*GRAPHS, "counters", "state-space measurement", "physics and gaps", "denoisers"])
 def test_every_kind_of_graph_can_look_ahead_in_a_verdict_and_once_deployed(name):
     learner = PLANTS[name].learner()
@@ -250,6 +252,7 @@ def test_no_step_waits_for_the_host(optimiser):
         assert watch.fault is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("number", "name"), list(enumerate(GRAPHS)), ids=GRAPHS)
 def test_every_kind_of_graph_can_be_searched_and_judged(number, name):
     learner = PLANTS[name].learner()

@@ -83,6 +83,7 @@ def test_no_wishes_break_any_limit(valve, wanted, times, starts, change, held):
     assert change is None or (np.abs(np.diff(actions.clip(min=30))) <= change + 1e-9).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LIMITS)
 @pytest.mark.parametrize("held", [1, 2])
 def test_a_wild_network_keeps_them_alike_in_python_and_in_onnx(tanks, kind, held):
@@ -104,6 +105,7 @@ def test_a_wild_network_keeps_them_alike_in_python_and_in_onnx(tanks, kind, held
         assert_kept(on, **TIMES)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", LIMITS)
 @pytest.mark.parametrize("optimiser", ["ppo", "mpc"])
 def test_a_search_and_a_planner_keep_them_and_count_what_was_applied(tanks, kind, optimiser, tmp_path):

@@ -86,6 +86,7 @@ def test_the_band_of_a_what_if_stays_narrow_at_north():
     assert heading.simulated[-1] - 3 < heading.low[-1] < heading.high[-1] < heading.simulated[-1] + 3
 
 
+@pytest.mark.slow
 def test_exported_files_agree_with_python_and_say_which_columns_wrap():
     learner = wrapping("lags").learner()
     simulator, table = scramble(learner.simulator, 0.05).requires_grad_(False), learner.context.training.table

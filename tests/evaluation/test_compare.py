@@ -115,6 +115,7 @@ def test_a_damaged_line_is_named(tmp_path, line):
         MetricsLog(tmp_path / "metrics.jsonl")
 
 
+@pytest.mark.slow
 def test_wandb_gets_each_run_offline(make_run, tmp_path):
     pytest.importorskip("wandb")
     homes = {f"WANDB_{kind}_DIR": str(tmp_path / "home") for kind in ("CACHE", "CONFIG", "DATA")}

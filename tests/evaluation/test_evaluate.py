@@ -161,6 +161,7 @@ def test_accuracy_and_perplexity_of_a_certain_and_a_random_column(tmp_path):
     assert figures["free_run"]["columns"]["die"]["coverage"] is None
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("graph", "sections", "replayed", "scored"),
     [

@@ -14,6 +14,8 @@ from revive.pipelines.evaluate import open_replay
 from revive.pipelines.report import report
 from revive.store import RunFolder
 
+pytestmark = pytest.mark.slow
+
 ROWS, WIDTH = 2000, 40
 NAMES = [*(f"<i>tag{at:02}" for at in range(WIDTH - 2)), "driven", "broken"]
 

@@ -342,6 +342,7 @@ def test_another_reward_gives_another_gain_and_a_dead_sensor_none(advised):
     assert (found["exit_code"], found["shadow"]["gain"], found["shadow"]["guard"]["share"]) == (4, None, 1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("case", ["0.1.0/own_code", "0.2.0/deep", "unreleased/ahead"])
 def test_stored_runs_match_their_own_logs_and_their_policies_play(case, tmp_path):
     logs = dict(np.load(CASES / case / "inputs/logs.npz"))

@@ -138,6 +138,7 @@ def test_names_stay_text_in_plots(page):
     assert all(LEVEL in svg_text(address) for address in addresses)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on the PATH")
 def test_a_browser_shows_it_without_errors_or_requests(page):
     playwright = pytest.importorskip("playwright.sync_api")

@@ -92,6 +92,7 @@ def test_a_stored_run_and_its_policies_give_their_stored_outputs(name):
     assert_reproduced(STORED[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "stop"), STOPS)
 def test_a_stored_checkpoint_ends_as_the_unbroken_run_did(name, stop, tmp_path):
     assert_ends_as_unbroken(STORED[name], stop, stopped_run(STORED[name], stop, tmp_path / "run"))
@@ -109,6 +110,7 @@ def test_a_stored_onnx_file_agrees_with_python(name, what):
         assert_close({key: cells[0] for key, cells in found.items()}, {key: first[key][:, 0] for key in found}, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "what"), EXPORTS)
 def test_a_fresh_export_can_replace_the_stored_one(name, what, tmp_path):
     stored, fresh, steps = STORED[name] / f"{what}.onnx", tmp_path / "fresh.onnx", expected(STORED[name])["steps"]

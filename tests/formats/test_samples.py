@@ -25,6 +25,7 @@ def test_the_stored_run_and_policy_give_their_stored_outputs():
     assert_outputs(SAMPLE / "run", 1e-4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("stopped", sorted(SAMPLE.glob("stopped/*")), ids=lambda run: run.name)
 def test_a_stored_checkpoint_ends_as_the_unbroken_run_did(stopped, tmp_path):
     """No settings are given, so the stored ones count."""

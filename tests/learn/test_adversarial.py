@@ -106,6 +106,7 @@ def test_the_plants_mean_stays_unless_there_is_a_reason_to_move_it(plant, ruled,
     assert moved_by_the_phase(learner, lambda each: each.loc) == ({"u", "next_x"} if moves else {"u"})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", PLANTS)
 def test_every_kind_of_transition_keeps_its_mean(name):
     learner = PLANTS[name].learner({"adversarial.plant": "noise", "adversarial.lr": 0.01})

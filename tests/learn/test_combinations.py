@@ -26,6 +26,7 @@ def assert_every_network_moves_in_a_round(learner, but=None):
     assert not any(module.training for module in learner.simulator.modules())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("generator", ["ppo", "svg"])
 @pytest.mark.parametrize("kind", PLANTS)
 def test_every_kind_of_graph_trains(kind, generator):
@@ -39,6 +40,7 @@ def test_every_kind_of_graph_trains(kind, generator):
     assert_every_network_moves_in_a_round(learner, but="h" if has_no_ratio else None)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", [kind for kind in PLANTS if kind != "no state"])
 def test_every_kind_of_graph_beats_nothing_changes(kind):
     steps = 100 if "hidden" in kind or kind == "custom" else 0  # least squares is enough for the others
@@ -56,6 +58,7 @@ def test_every_kind_of_graph_beats_nothing_changes(kind):
         assert (error / unchanged).sqrt() < 0.7
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("backbone", "normalization"), list(zip(BACKBONES, ["bn", "ln"] * 3, strict=True)))
 @pytest.mark.parametrize("loss_type", ["nll", "mae", "mse", "user_module.fit"])
 def test_every_backbone_combines_with_every_loss_and_with_hidden_nodes(backbone, normalization, loss_type):
@@ -69,6 +72,7 @@ def test_every_backbone_combines_with_every_loss_and_with_hidden_nodes(backbone,
     assert_every_network_moves_in_a_round(learner)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "shape",
     [{"backbone": name} for name in BACKBONES]

@@ -242,6 +242,7 @@ def test_a_node_that_reads_a_hidden_node_gets_the_lags_that_it_needs():
     assert learner.simulator.structure.nodes["next_x"].lags == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("said", "criterion"), [("auto", "simulation"), ("yes", "prediction")])
 def test_the_user_can_declare_feedback_to_the_latent_fit(said, criterion):
     learner = murky(600).learner(LATENT | {"free_run.feedback": said, "model.latent_effort": 0.2})

@@ -26,6 +26,7 @@ def knowing(plant, *effects):
     return replace(plant, sections=plant.sections | {"effects": list(effects)})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("graph", [{"next_x": ["x", "u"]}, DELTA, {"h": ["u"], "next_x": ["x", "h"]}])
 def test_a_declared_effect_rights_a_sign_that_the_logs_get_wrong(graph):
     plant = knowing(confounded(graph), "u0 lowers x0")

@@ -70,6 +70,7 @@ def test_a_node_with_a_users_loss_is_not_fitted_by_anything_else():
     assert weights(learner.simulator).equal(weights(plant.learner(FITTING).simulator))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("feedback", "change"),
     [

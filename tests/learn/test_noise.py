@@ -34,6 +34,7 @@ def test_the_crps_by_hand():
     assert crps(torch.tensor([[3.0], [-1.0], [1.0]])).tolist() == pytest.approx([5 / 3 - (4 + 2 + 2) / 6])
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("noise", "settings", "form"),
     [
@@ -68,6 +69,7 @@ SHARING = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", SHARING)
 def test_the_gap_between_columns_with_one_disturbance_is_as_narrow_as_the_plants(kind):
     made = one_step(learned(SHARING[kind], {"model.mixture": 1}), x=0.5, u=0.5)
@@ -85,6 +87,7 @@ def test_many_columns_share_a_few_factors_with_either_sign():
     assert np.abs(np.corrcoef(made.T)[:2, 2:]).max() < 0.2
 
 
+@pytest.mark.slow
 def test_a_correlation_follows_the_inputs():
     plant = driven_by(lambda u, rng: shared(u, rng) * np.hstack([np.ones_like(u), np.sign(u)]))
     simulator = learned(plant, {"model.mixture": 1, "cloning.steps": 1500})
@@ -92,6 +95,7 @@ def test_a_correlation_follows_the_inputs():
     assert below < -0.95 < 0.95 < above
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generator", ["ppo", "svg"])
 def test_the_noise_is_calibrated_after_all_phases(generator):
     later = {"free_run": {"steps": 40, "batch": 16, "horizon": 8, "validation_windows": 64}}

@@ -27,6 +27,7 @@ def vessels(rows=1500):
     return Plant(graph | {"a": ["clean"], "next_clean": ["clean", "u", "a"]}, arrays)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(("most", "contested"), [(0, 0), (1, 1), (4, 3), (5, 5)])
 def test_the_nodes_with_a_hidden_state_get_the_contests_that_there_are(most, contested):
     learner = vessels().learner(SETTINGS | {"model.most_contests": most})

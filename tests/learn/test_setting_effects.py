@@ -135,6 +135,7 @@ def unchanged(base):
     return outcome(base, {})
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_setting_has_an_effect(name):
     value, base = CHANGES[name]

@@ -27,6 +27,7 @@ def test_a_plain_plant_gets_nothing_extra():
     )
 
 
+@pytest.mark.slow
 def test_a_curve_is_not_mistaken_for_memory():
     curved = logged(lambda x, u, rng: np.sin(2 * x) + 0.3 * u[-1] + noise(0.02, x, rng), dither)
     cloning = {"steps": 3000, "batch": 256, "validate_every": 100, "validation_rows": 512}
@@ -40,6 +41,7 @@ def test_dead_time_is_found_and_history_then_helps():
     assert replay_error(learner, DELAYED, past=10, steps=4) < 0.05 < replay_error(learner, DELAYED, steps=4)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("steps", [1, 2, 40])
 def test_without_history_memory_is_no_worse_than_none(steps):
     remembering, forgetful = DELAYED.learner(AUTO), DELAYED.learner(AUTO | {"model.memory": "none"})
@@ -121,6 +123,7 @@ def test_the_shallow_network_is_for_logs_with_fewer_values_than_the_deep_one_has
     assert (shape.depth, shape.activation) == chosen
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("graph", [OPEN, CLOSED])
 @pytest.mark.parametrize(("control", "feedback"), [(dither, False), (lambda x, rng: -x + noise(0.3, x, rng), True)])
 def test_feedback_is_found_in_the_logs_whatever_the_graph_says(control, graph, feedback):
@@ -140,6 +143,7 @@ def sampled_actions(control, settings, **keywords):
     return Environment(learner.simulator).rollout({"x": np.zeros((4000, 1))}, steps=1, sample=True, seed=0)["u"]
 
 
+@pytest.mark.slow
 def test_two_peaked_noise_keeps_its_gap_and_its_mean():
     def two_peaks(x, rng):
         return np.where(rng.random(x.shape) < 0.25, 3.0, -1.0) + noise(0.2, x, rng)
@@ -149,6 +153,7 @@ def test_two_peaked_noise_keeps_its_gap_and_its_mean():
     assert mixed.mean() == pytest.approx(0, abs=0.2)
 
 
+@pytest.mark.slow
 def test_off_or_some_amount_is_exactly_off_as_often_as_in_the_log():
     def heater(x, rng):
         return np.where(rng.random(x.shape) < 0.4, 0.0, 60 + noise(8, x, rng))

@@ -130,6 +130,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_graph_trains_and_keeps_its_angles_in_range(kind):
     shape = {"transition.backbone": "transformer"} if kind in ("latent", "mixed stack") else {}

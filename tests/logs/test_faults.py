@@ -74,6 +74,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", ["x", "y", "e"])
 @pytest.mark.parametrize("bounds", [{}, {"min": 0, "max": 200}], ids=["open", "bounded"])
@@ -155,6 +156,7 @@ REAL = {
 }
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("signal", REAL)
 @pytest.mark.parametrize("name", ["x", "e"])
 def test_real_events_stay(signal, name):

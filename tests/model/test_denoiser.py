@@ -96,6 +96,7 @@ def test_a_set_number_of_steps_is_taken():
     assert len(calls) == 3
 
 
+@pytest.mark.slow
 def test_a_category_a_grid_and_a_bounded_number_stay_together_and_allowed():
     rng = np.random.default_rng(0)
     on = rng.random((3000, 1)) < 0.4

@@ -29,6 +29,7 @@ def with_means(plant, name, means):
     return simulator
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("past", [0, 1, 5])
 @pytest.mark.parametrize("kind", [kind for kind in PLANTS if "mixed" not in kind and "one-row" not in kind])
 def test_raw_arrays_give_the_free_run_that_learning_sees(kind, past):

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 SCRIPT = """
 import torch
 from revive.model.narx.least_squares import solve
@@ -15,6 +17,7 @@ for terms in (20, 200, 400):
 """
 
 
+@pytest.mark.slow
 def test_systems_of_any_size_are_solved_after_a_script_sets_its_threads():
     """In a process of its own, as that setting cannot be taken back."""
     subprocess.run([sys.executable, "-c", SCRIPT], check=True, timeout=120)

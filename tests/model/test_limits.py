@@ -50,6 +50,7 @@ def node_of(plant, settings=None):
     return plant.learner(AUTO | (settings or {})).simulator.networks["next_x"]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "traits",
     [
@@ -78,6 +79,7 @@ def test_full_power_overheats_an_oven_that_was_always_held():
     assert end == pytest.approx(80 + 30 * (1 - (29 / 30) ** 20), abs=1)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "traits",
     [{}, {"noise": 0}, {"noise": 0.06}, {"delay": 5}, {"inertia": 0.8}, {"digits": 2}, {"on_off": True}, {"rows": 500}],

@@ -152,6 +152,7 @@ def test_it_resumes_exactly(run, tmp_path, monkeypatch):
     assert (resumed / "weights.safetensors").read_bytes() == (run / "weights.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_it_is_evaluated_searched_stepped_and_exported(run, tmp_path):
     assert revive.evaluate(run, record(), horizon=10)["free_run"]["columns"]["pipe_outlet"]["best"]["rmse"] < 0.1
 

@@ -20,6 +20,7 @@ def scrambled(kind):
     return learner
 
 
+@pytest.mark.sweep
 @every_plant
 @torch.no_grad()
 def test_a_rollout_step_by_step_forecasts_what_reading_its_rows_at_once_does(kind):
@@ -40,6 +41,7 @@ def test_a_rollout_step_by_step_forecasts_what_reading_its_rows_at_once_does(kin
         torch.testing.assert_close(torch.cat([read.logits, read.loc, read.scale], -1), stepped, atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.sweep
 @every_plant
 @torch.no_grad()
 def test_a_free_run_ignores_junk_in_the_logged_future(kind):

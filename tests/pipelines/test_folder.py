@@ -50,6 +50,7 @@ def test_other_files_are_never_overwritten(plain, tmp_path, name):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
+@pytest.mark.slow
 def test_a_moved_run_loads_in_a_fresh_process_without_the_users_files(tmp_path):
     plant = Plant(tmp_path / "plant", user_code=True)
     given = set(plant.folder.iterdir())

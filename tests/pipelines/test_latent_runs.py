@@ -86,6 +86,7 @@ def test_train_prints_each_nodes_comparison_and_marks_what_it_chose(trained):
     assert all(form in tables["next_x"] for form in ("least squares, no memory", "least squares, 2 lags", "mlp 1x8"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", ["start", "cloning", "adversarial"])
 def test_it_resumes_exactly_and_fits_nothing_again(trained, stop, monkeypatch, no_summary):
     monkeypatch.setattr("revive.model.state_space.system.System.run", lambda *_: pytest.fail("the run has its fit"))
@@ -118,6 +119,7 @@ def test_a_held_action_shows_only_after_the_dead_time(trained, run, tmp_path, co
     assert simulated(1) - simulated(0) == pytest.approx(2 * lagging(np.ones(31), DELAY + 1), abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
 def test_every_policy_search_runs_on_it(run, optimiser):
     config = SEARCH | {"optimiser": optimiser, optimiser: {"steps": 3, "batch": 8, "horizon": 12}}
@@ -138,6 +140,7 @@ def test_in_gymnasium_it_settles_where_the_plant_would_also_after_a_restart(run)
         env.step(np.zeros((8, 1), np.float32))  # the step after an episode's end restarts it
 
 
+@pytest.mark.slow
 def test_the_exported_file_follows_a_long_rollout(run, tmp_path, command):
     assert command(["export", str(run), "--what", "simulator", "--out", str(tmp_path / "plant.onnx")])[0] == 0
     session, logs = onnxruntime.InferenceSession(tmp_path / "plant.onnx"), record(1)
@@ -154,6 +157,7 @@ def test_the_exported_file_follows_a_long_rollout(run, tmp_path, command):
     assert np.vstack(found) == pytest.approx(np.hstack([expected[name][0] for name in list(GRAPH)[1:]]), abs=2e-3)
 
 
+@pytest.mark.slow
 def test_a_lab_value_in_every_tenth_row_starts_a_rollout_from_any_row_and_exports(tmp_path, command):
     logs, task = record(0), tmp_path / "task.yaml"
     lab = np.where(np.arange(ROWS)[:, None] % 10, np.nan, exact := 2 * lagging(logs["w"], 1))
@@ -175,6 +179,7 @@ def test_a_lab_value_in_every_tenth_row_starts_a_rollout_from_any_row_and_export
     assert np.vstack(stepped)[-30:] == pytest.approx(exact[83:113], abs=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("every", "overrides", "warned"),
     [(10, {"model.latent_effort": 0}, True), (10, {}, False), (10, {"model.memory": "none"}, False), (1, {}, False)],
@@ -190,6 +195,7 @@ def test_train_warns_where_blanks_leave_no_memory_to_try(tmp_path, every, overri
     assert (told in (run / "train.log").read_text(encoding="utf-8")) == warned
 
 
+@pytest.mark.slow
 def test_a_distilled_run_is_nearly_as_good(run, tmp_path, command):
     small = ["--rows", "2000", "--set", "cloning.steps=4", "cloning.batch=32", "transition.width=4", "policy.width=4"]
     assert command(["distill", str(run), "--out", str(tmp_path / "small"), *small])[0] == 0

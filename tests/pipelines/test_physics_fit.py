@@ -29,6 +29,7 @@ def told(run):
     return (run / "train.log").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factors", [(10, 0.1, 10), (0.1, 10, 10), (0.1, 0.1, 0.1)])
 def test_starts_that_are_off_by_ten_times(tmp_path, factors):
     keys = {
@@ -37,6 +38,7 @@ def test_starts_that_are_off_by_ten_times(tmp_path, factors):
     assert_found(SPRING.changed(keys=keys).train(tmp_path), SPRING.truth, 0.01)
 
 
+@pytest.mark.slow
 def test_parameters_and_hidden_states_of_very_different_sizes_that_start_at_zero(tmp_path):
     body = '{"y": 1e9 * x["tiny"] - x["y"] / 3 + p["offset"] / 1e8, "tiny": p["gain"] * x["u"] - x["tiny"] / 2}'
     truth = {"gain": 3e-10, "offset": 4e7}
@@ -45,6 +47,7 @@ def test_parameters_and_hidden_states_of_very_different_sizes_that_start_at_zero
     assert_found(plant.train(tmp_path, logs), truth, 0.01)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("keys", [{"gain": {"start": -0.2}}, {"time": {"start": 5 / 3600}}, {"time": {"start": 5000}}])
 def test_a_start_with_the_wrong_sign_or_in_the_wrong_unit(tmp_path, keys):
     assert_found(LAG.changed(keys=keys).train(tmp_path), LAG.truth, 0.01)
@@ -56,6 +59,7 @@ def test_starts_whose_run_leaves_the_equations_domain(tmp_path):
     assert_found(plant.train(tmp_path), LAG.truth, 0.01)
 
 
+@pytest.mark.slow
 def test_a_hidden_state_that_begins_far_from_its_mean(tmp_path):
     """A cell that runs down, and whose voltage falls off a cliff at the end."""
     volts = 'x["charge"] + (6 * x["charge"]).tanh() - p["resistance"] * x["u"]'
@@ -66,6 +70,7 @@ def test_a_hidden_state_that_begins_far_from_its_mean(tmp_path):
     assert "miss something" not in told(run)
 
 
+@pytest.mark.slow
 def test_logs_without_noise(tmp_path):
     found = revive.load(SPRING.changed(residual=True).train(tmp_path, SPRING.logs(sensor=0))).parameters
     assert {name: each["value"] for name, each in found.items()} == pytest.approx(SPRING.truth, rel=1e-4)
@@ -73,6 +78,7 @@ def test_logs_without_noise(tmp_path):
     assert "WARNING" not in told(tmp_path / "run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "share"), [("x", 0.7), ("u", 0.2)])
 def test_blanks(tmp_path, name, share):
     logs = SPRING.logs(600)
@@ -82,6 +88,7 @@ def test_blanks(tmp_path, name, share):
     assert_found(SPRING.train(tmp_path, logs), SPRING.truth, 0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("plant", "episodes"), [(LAG, 400), (SPRING, 50)])
 def test_short_trajectories(tmp_path, plant, episodes):
     assert_found(plant.train(tmp_path, plant.logs(episodes=episodes, sensor=0.003)), plant.truth, 0.02)
@@ -102,6 +109,7 @@ def test_an_unstable_plant_under_feedback(tmp_path):
     assert_found(plant.train(tmp_path, logs), plant.truth, 0.03)
 
 
+@pytest.mark.slow
 def test_a_controller_that_answers_a_lasting_disturbance(tmp_path):
     push = lfilter([0.03], [1, -0.95], np.random.default_rng(1).normal(size=1500))
     run = LAG.train(tmp_path, LAG.logs(1500, sensor=0.003, push=push, control=lambda y, blind: 0.25 * blind - y))
@@ -110,6 +118,7 @@ def test_a_controller_that_answers_a_lasting_disturbance(tmp_path):
     assert all(found[name]["low"] < true < found[name]["high"] for name, true in LAG.truth.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("periodic", [False, True])
 def test_disturbances_stay_unless_they_spoil_free_runs(tmp_path, periodic):
     # Both pushes help to predict one step. The periodic one soon turns round, while its estimate is carried on.
@@ -120,6 +129,7 @@ def test_disturbances_stay_unless_they_spoil_free_runs(tmp_path, periodic):
     assert structure(run)["disturbances"] != periodic
 
 
+@pytest.mark.slow
 def test_stiff_equations(tmp_path):
     body = '{"y": p["gain"] * x["fast"] - x["y"] / p["time"], "fast": 1e6 * (x["u"] - 0.3 * x["y"] - x["fast"])}'
     plant = Known(body, {"gain": 0.7, "time": 5.0}, hidden={"fast": 0.0})
@@ -128,6 +138,7 @@ def test_stiff_equations(tmp_path):
     assert structure(run)["integrator"]["method"] == "rosenbrock"
 
 
+@pytest.mark.slow
 def test_a_swing_of_nearly_half_a_turn_in_a_row_gets_more_substeps(tmp_path):
     plant = SPRING.changed(truth={"mass": 0.2, "stiffness": 1.0, "damping": 0.05})
     run = plant.train(tmp_path)
@@ -136,6 +147,7 @@ def test_a_swing_of_nearly_half_a_turn_in_a_row_gets_more_substeps(tmp_path):
     assert "Halving" not in told(run)
 
 
+@pytest.mark.slow
 def test_an_angle_that_comes_round(tmp_path):
     body = '{"y": x["speed"], "speed": 0.1 + p["gain"] * x["u"] - 0.1 * torch.sin(x["y"]) - p["drag"] * x["speed"]}'
     keys = {"y": {"min": -np.pi, "max": np.pi, "wraps": True}}
@@ -178,6 +190,7 @@ def test_equations_without_inputs_or_parameters(tmp_path):
     assert loaded.rollout({"x": [[1, 0]]}, steps=9)["next_x"][0, -1] == pytest.approx([np.cos(3), -np.sin(3)], abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_residual_learns_a_missing_term_and_leaves_the_constants_alone(tmp_path):
     true = LAG.changed(body=LAG.body.replace('x["y"])', 'x["y"] - 0.8 * x["y"] ** 2 * x["y"].sign() + x["u"] ** 2)'))
     runs = [LAG.changed(residual=each).train(tmp_path / str(each), true.logs()) for each in (False, True)]
@@ -208,6 +221,7 @@ def test_an_interval_is_that_of_linear_regression(tmp_path):
     assert 0.95 < (found["high"] - found["low"]) / (2 * 1.96 * error) < 1.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("term", "truth", "keys"),
     [
@@ -224,6 +238,7 @@ def test_parameters_that_the_logs_cannot_tell_apart_are_named(tmp_path, term, tr
     assert_found(run, {"time": 5.0}, 0.01)
 
 
+@pytest.mark.slow
 def test_a_parameter_that_never_matters_is_named_and_one_near_zero_is_not(tmp_path):
     body = LAG.body.replace('x["y"])', 'x["y"] + p["offset"] - p["relief"] * (x["y"] - 50).clamp(min=0))')
     plant = Known(body, LAG.truth | {"offset": 0.0, "relief": 1.0}, keys={"relief": {"min": 0}, "offset": {"start": 1}})
@@ -235,6 +250,7 @@ def test_a_parameter_that_never_matters_is_named_and_one_near_zero_is_not(tmp_pa
     assert -0.005 < found["offset"]["low"] < 0 < found["offset"]["high"] < 0.005
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("keys", "value"), [({"start": 1, "max": 1.5}, 1.5), ({"min": 2.5}, 2.5)])
 def test_a_parameter_on_a_bound_is_named(tmp_path, keys, value):
     run = LAG.changed(keys={"gain": keys}).train(tmp_path)

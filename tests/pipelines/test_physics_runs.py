@@ -105,6 +105,7 @@ def test_gradients_pass_through_the_equations(trained):
     assert torch.autograd.grad(last(u), u)[0].item() == pytest.approx((last(u + 0.1) - last(u)).item() / 0.1, rel=3e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["gradient", "ppo", "sac"])
 def test_every_policy_search_runs_on_it(run, optimiser):
     config = SEARCH | {"optimiser": optimiser, optimiser: {"steps": 3, "batch": 8, "horizon": 12}}
@@ -114,6 +115,7 @@ def test_every_policy_search_runs_on_it(run, optimiser):
     assert lines[-1]["step"] == 3
 
 
+@pytest.mark.slow
 def test_the_exported_file_follows_a_long_rollout(trained, run, tmp_path, command):
     assert command(["export", str(run), "--what", "simulator", "--out", str(tmp_path / "plant.onnx")])[0] == 0
     session, logs = onnxruntime.InferenceSession(tmp_path / "plant.onnx"), trained.logs
@@ -141,6 +143,7 @@ def test_distilling_keeps_the_equations(trained, run, tmp_path, command):
     )
 
 
+@pytest.mark.slow
 def test_with_equations_alone_no_phase_runs_and_what_would_act_through_one_says_so(tmp_path, command):
     task, rules = LAG.write(tmp_path), tmp_path / "rules.py"
     task.write_text(task.read_text() + "  effects: [u raises y]\n")

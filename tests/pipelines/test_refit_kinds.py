@@ -39,6 +39,7 @@ def follows(task, kind, overrides, sensor=0.0, **changes):
     assert (gain(first), gain(run)) == pytest.approx((2, 1), abs=0.25)
 
 
+@pytest.mark.slow
 def test_a_latent_state(tmp_path):
     follows(write_task(tmp_path), "state_space", LEAST_SQUARES | LATENT, sensor=0.1)
 
@@ -65,6 +66,7 @@ def test_a_custom_node_of_another_shape_is_refused(tmp_path):
         refit(task, record(0), first, tmp_path / "run")
 
 
+@pytest.mark.slow
 def test_the_constants_of_equations(tmp_path):
     old, new = LAG.logs(), LAG.changed(truth={"gain": 1.0, "time": 5.0}).logs(seed=1)
     first = LAG.train(tmp_path, old)
@@ -74,6 +76,7 @@ def test_the_constants_of_equations(tmp_path):
     assert gain(run) == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["0.1.0/own_code", "0.1.0/backbones", "0.2.0/deep"])
 def test_a_stored_run_can_be_started_from(name, tmp_path):
     case = CASE_FOLDERS / name
@@ -87,6 +90,7 @@ def test_a_stored_run_can_be_started_from(name, tmp_path):
     assert all(np.isfinite(each).all() for each in revive.load(run).rollout(**record["calls"]["mean"]).values())
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", ["threshold", "latent", "physics"])
 @pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_a_refit_starts_on_another_device(name):

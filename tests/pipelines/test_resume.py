@@ -68,6 +68,7 @@ def interrupt(monkeypatch, phase, step):
     monkeypatch.setattr(FolderRecorder, "log", log_or_interrupt)
 
 
+@pytest.mark.slow
 def test_a_folder_frozen_in_the_middle_of_any_write_is_whole_and_resumes_exactly(tmp_path, monkeypatch):
     """A copy made then is what `kill -9` would leave."""
     plant, run, copies, fsync = Plant(tmp_path, user_code=True), tmp_path / "run", [], os.fsync
@@ -103,6 +104,7 @@ def test_ctrl_c_in_every_phase_gives_advice_and_loses_nothing(plain, tmp_path, m
     assert seconds == sorted(seconds)
 
 
+@pytest.mark.slow
 def test_a_full_disk_at_each_write_in_turn_loses_nothing(plain, tmp_path, monkeypatch):
     (plant, unbroken), run, fsync = plain, tmp_path / "run", os.fsync
     for allowed in (0, 1, 2, 0, 1, 5, 6, 7):
@@ -137,6 +139,7 @@ def test_a_write_that_the_system_cuts_short_leaves_no_half_line(plain, tmp_path)
     assert_same(plant.train(run, resume=True), unbroken)
 
 
+@pytest.mark.slow
 def test_a_second_process_is_refused_until_the_first_is_killed(plain, tmp_path):
     (plant, unbroken), run, waiting = plain, tmp_path / "run", tmp_path / "waiting"
     script = f"""

@@ -50,6 +50,7 @@ def run(tmp_path_factory):
     return root / "run"
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(run, tmp_path, monkeypatch):
     checkpoint = FolderRecorder.checkpoint
 
@@ -65,6 +66,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(run, tmp_path, monkeypat
     assert (tmp_path / "weights.safetensors").read_bytes() == (run / "weights.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_the_exported_simulator_counts_its_own_steps(run, tmp_path):
     assert export(run, tmp_path / "plant.onnx", "simulator") < 1e-3
     inputs = onnxruntime.InferenceSession(tmp_path / "plant.onnx").get_inputs()

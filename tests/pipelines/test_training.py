@@ -57,6 +57,7 @@ def test_tensorboard_events_have_valid_checksums_and_the_metrics(plain):
         assert figures == pytest.approx({f"{line['phase']}/{name}": line[name] for name in line["members"]})
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_summary")
 def test_one_seed_covers_everything_and_leaves_the_callers_generators_alone(tmp_path):
     def draws():

@@ -22,6 +22,7 @@ def redirect(monkeypatch, encoding="cp1252"):
     return content.getvalue
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", COMMANDS)
 def test_each_command_prints_what_the_code_page_lacks_as_an_escape(folder, monkeypatch, name):
     printed = redirect(monkeypatch)
@@ -35,6 +36,7 @@ def test_so_does_an_error(folder, monkeypatch):
     assert ESCAPED + b"gone" in printed()
 
 
+@pytest.mark.slow
 def test_so_do_the_functions_with_their_progress_bars(folder, monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")  # draws the bars and the spinner
     printed = redirect(monkeypatch, "ascii")
@@ -45,6 +47,7 @@ def test_so_do_the_functions_with_their_progress_bars(folder, monkeypatch):
     assert ESCAPED + b"new" in printed()
 
 
+@pytest.mark.slow
 def test_a_real_process_under_cp1252(folder):
     command = [sys.executable, "-m", "revive", *COMMANDS["init"].split()]
     done = subprocess.run(command, env=os.environ | {"PYTHONIOENCODING": "cp1252"}, capture_output=True)

@@ -43,6 +43,7 @@ def room_for(files):
         yield
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("name", WRITING)
 def test_with_no_room_at_all_each_command_changes_nothing(folder, capsys, name):
     before = state(folder)
@@ -52,6 +53,7 @@ def test_with_no_room_at_all_each_command_changes_nothing(folder, capsys, name):
     assert "error: Could not write to" in capsys.readouterr().err
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("line", "files"),
     [

@@ -21,6 +21,7 @@ READER = "revive.logs.tables.csv_files.CsvReader._read"
 STEP = "revive.model.Simulator.step"
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("library", EXHAUSTING)
 def test_a_training_step_names_the_settings_to_lower(folder, monkeypatch, library):
     monkeypatch.setattr("revive.learn.adversarial.phase.Adversarial.advance", EXHAUSTING[library])
@@ -28,6 +29,7 @@ def test_a_training_step_names_the_settings_to_lower(folder, monkeypatch, librar
         revive.train("Δ.yaml", "Δ.csv", "new", config="tiny.yaml", quiet=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("name", "place", "advice"),
     [

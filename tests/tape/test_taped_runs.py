@@ -37,6 +37,7 @@ def assert_taping_changes_nothing(plant, settings):
     torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     "kind",
     [
@@ -57,6 +58,7 @@ def test_a_taped_run_equals_the_eager_one(kind, replays):
     assert len(replays) > 20
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backbone", BACKBONES[1:])
 def test_so_it_does_with_each_backbone(backbone, replays):
     shape = {"backbone": backbone, "normalization": "bn"}
@@ -79,6 +81,7 @@ def test_so_is_a_rule(replays):
     assert replays
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("kind", PLANTS)
 def test_a_long_rollout_equals_its_single_steps_and_tapes_no_code_of_the_users(kind, replays, monkeypatch):
     monkeypatch.setattr("revive.tape.loops.LEAST_STEPS", 3)
@@ -103,3 +106,8 @@ def test_a_callers_inference_mode_changes_no_rollout(kind):
     expected = simulator.rollout(start, given)["next_x"]
     with torch.inference_mode():
         np.testing.assert_allclose(simulator.rollout(start, given)["next_x"], expected, atol=1e-5)
+
+
+def test_so_it_does_with_networks_that_are_wide_enough_for_other_products(replays):
+    assert_taping_changes_nothing(PLAIN, ALL_STEPS | {"transition": {"width": 96, "depth": 2}, "cloning.batch": 64})
+    assert replays

@@ -108,6 +108,7 @@ def test_limits(text, limit):
         parse_yaml(text, "f")
 
 
+@pytest.mark.slow
 def test_documents_at_the_limits_are_read():
     assert str(parse_yaml("[" * MAX_DEPTH + "1" + "]" * MAX_DEPTH, "f")).count("[") == MAX_DEPTH
     assert len(parse_yaml("[" + "1," * (MAX_VALUES - 1) + "]", "f")) == MAX_VALUES - 1

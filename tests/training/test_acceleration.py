@@ -72,6 +72,7 @@ def test_no_kind_of_step_waits_for_the_host():
     assert not faults
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
@@ -95,6 +96,7 @@ def test_no_kind_of_graph_waits_for_the_host(kind, settings):
     assert not faults_in_steps(PLANTS[kind], settings)[1]
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("backbone", BACKBONES[1:])
 def test_no_backbone_waits_for_the_host(backbone):
     shape = {"backbone": backbone, "normalization": "bn"}
@@ -164,6 +166,7 @@ def test_the_watch_finds_tensors_that_are_not_on_the_device(step, found):
     assert (watch.fault is not None) == found
 
 
+@pytest.mark.slow
 @on_both
 @pytest.mark.parametrize(
     ("plant", "settings"),
@@ -231,6 +234,7 @@ def ruled(body):
     return PLAIN.with_files(rules=f"def get_reward(data, graph):\n    return {body}\n")
 
 
+@pytest.mark.sweep
 @on_both
 @pytest.mark.parametrize(
     ("plant", "message"),
@@ -291,6 +295,7 @@ def test_a_step_that_torch_refuses_does_not_keep_the_others_eager():
     assert graphs.captures >= 2
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize(
     ("in_step", "at_end", "harmless"),
     [

@@ -37,6 +37,7 @@ BUSY = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimiser", ["mpc", "gradient"])
 @pytest.mark.filterwarnings("ignore:.*to a meta parameter")
 def test_controllers_that_look_ahead_run_on_another_device(optimiser, monkeypatch):
@@ -69,6 +70,7 @@ def test_the_stand_in_refuses_what_a_gpu_would():
             x + torch.ones(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plant", "generator"),
     [

@@ -62,6 +62,7 @@ def test_a_run_whose_graphs_replay_wrongly_equals_the_eager_one_and_warns_once_f
     assert graphs.replays == graphs.captures == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bfloat16", [False, True])
 def test_graphs_that_only_round_otherwise_are_kept(bfloat16, monkeypatch):
     monkeypatch.setattr(adversarial_phase, "has_bfloat16", lambda device: True)
