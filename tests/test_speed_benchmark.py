@@ -61,6 +61,19 @@ def test_the_script_prints_its_table(speed, folder, capsys):
     assert "gradients: 9 calls" in lines[4]  # a matcher, two passes of generator and value, two nodes cloned twice
 
 
+@pytest.mark.parametrize(("flags", "precision"), [([], "highest"), (["--same-products"], "medium")])
+def test_the_textbook_loop_gets_our_products_only_if_asked(speed, folder, flags, precision, monkeypatch):
+    seen = {}
+    for check in ("_gains", "_stays_exact"):
+        monkeypatch.setattr(f"revive.training.products.{check}", lambda: True)
+    monkeypatch.setattr(
+        speed, "report", lambda name, *_: seen.update({name: torch.get_float32_matmul_precision()}) or 1
+    )
+    monkeypatch.setattr(speed, "report_exchanges", lambda *_: None)
+    speed.main([str(folder), "--device=cpu", *flags])
+    assert seen["textbook"] == precision
+
+
 def test_the_textbook_loop_gives_a_simulator_to_score(speed, folder):
     simulate = speed.textbook.fit(speed.Log.read(folder), rounds=1, batch=2)
     action = np.full((3, 5, 1), 0.25)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from revive.tape.program import record
-from revive.tape.recording import OffTapeWatch, keep_off_tape
+from revive.tape.recording import OffTapeWatch
 
 Carry = TypeVar("Carry")
 Key = TypeVar("Key")
@@ -71,7 +71,6 @@ def _from_tape(
     check: Callable[[], None],
 ) -> tuple[Row, Carry, int]:
     """With the turns that it has taken: all of them or, if the first cannot be taped, only that."""
-    keep_off_tape()  # a step around this loop would gain nothing from a recording of every turn
     carry = optree.tree_map(lambda leaf: leaf.clone() if isinstance(leaf, Tensor) else leaf, carry)
     held, row = _tensors(carry), {name: value[:, :1].clone() for name, value in given.items()}
     overwritten = {each.untyped_storage() for each in held}

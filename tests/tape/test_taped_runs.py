@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
-from plants import BACKBONES, PLAIN, PLANTS, SQUARED_LOSS, draw, scramble, train
+from plants import BACKBONES, PLAIN, PLANTS, SQUARED_LOSS, draw, record, scramble, train
 
 from revive.model import pick_agreed, pick_sample, stored_tensors
 from revive.serve.simulator import Environment
 from revive.tape import Tape
+from revive.tape.loops import LEAST_STEPS
 from revive.training import taping
 
 USER_CODE = [kind for kind, plant in PLANTS.items() if plant.files]
@@ -111,3 +112,10 @@ def test_a_callers_inference_mode_changes_no_rollout(kind):
 def test_so_it_does_with_networks_that_are_wide_enough_for_other_products(replays):
     assert_taping_changes_nothing(PLAIN, ALL_STEPS | {"transition": {"width": 96, "depth": 2}, "cloning.batch": 64})
     assert replays
+
+
+@pytest.mark.slow
+def test_so_it_does_with_rollouts_that_are_long_enough_for_tapes_of_their_own(replays):
+    long = {"adversarial": {"rounds": 3, "horizon": LEAST_STEPS + 8, "matcher": {"steps": 1}}, "cloning.steps": 0}
+    assert_taping_changes_nothing(PLAIN.with_arrays(**record((80,) * 4)), long)
+    assert len(set(replays)) >= 2  # the matcher's and the generator's

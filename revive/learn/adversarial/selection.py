@@ -10,6 +10,7 @@ from revive.learn.context import Context
 from revive.learn.hooks.calls import rule_reward
 from revive.learn.hooks.graph import member_graphs
 from revive.model import Simulator, pick_point, pick_sample, stores
+from revive.tape import keep_off_tape
 from revive.training import Best, BestByFreeRuns, Metrics
 
 DIRECTIONS = 64
@@ -60,6 +61,7 @@ class Validation:
 
     @torch.no_grad()
     def _figures(self) -> Metrics:
+        keep_off_tape()  # it is too rare to repay a recording of every turn, and its rollouts have their own tapes
         figures: Metrics = {}
         if self.measure in ("balanced", "mae", "mse"):
             figures |= self._errors()
