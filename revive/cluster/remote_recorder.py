@@ -13,7 +13,7 @@ from torch import Tensor
 from revive.errors import ReviveError
 from revive.training import Checkpoint, Recorder
 
-_SECONDS_BETWEEN_MESSAGES = 0.25
+_SECONDS_BETWEEN_MESSAGES = 2.0  # each keeps three processes busy, on cores that the workers need
 
 
 class WorkerTraceback(Exception):

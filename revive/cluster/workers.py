@@ -73,7 +73,7 @@ class RayWorkers(ExitStack):
             try:
                 while thread.is_alive() or not messages.empty():
                     with suppress(Empty):
-                        deliver(messages.get(timeout=0.2), recorder)
+                        deliver(messages.get(timeout=1), recorder)
             finally:
                 messages.shutdown(force=True)  # a worker that is still running fails at its next message
                 thread.join(_STOPPING_SECONDS)
