@@ -1,17 +1,19 @@
 """Float32 matrix products at full speed on AMD's CPUs.
 
 torch multiplies with Intel's MKL, which is half as fast on those as oneDNN. It turns to oneDNN only when products are
-allowed to round. But oneDNN rounds only where the CPU has AMX, so elsewhere that leave costs no precision.
+allowed to round. But oneDNN rounds only where the CPU has AMX, so elsewhere no precision is lost.
 """
 
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from typing import Any
 
 import torch
 
 _LEAST_WIDTH = 64  # a call of oneDNN costs some 10 µs more, which narrower layers do not win back
+_BACKENDS: tuple[Any, ...] = torch.backends.mkldnn.matmul, torch.backends.cuda.matmul  # type: ignore[attr-defined]
 _PROBES = (4, 32, 128, 128), (2, 512, 256, 256), (4, 256, 16, 3)  # members, rows, inputs, outputs
 
 _lock, _switched, _users = threading.Lock(), ExitStack(), 0
@@ -34,8 +36,8 @@ def fast_products(width: int) -> Iterator[None]:
                 _switched.close()
 
 
-def _precisions() -> tuple[str, str]:
-    return torch.backends.mkldnn.matmul.fp32_precision, torch.backends.cuda.matmul.fp32_precision  # type: ignore[attr-defined]
+def _precisions() -> list[str]:
+    return [backend.fp32_precision for backend in _BACKENDS]
 
 
 def _is_untouched() -> bool:
@@ -68,4 +70,7 @@ def _allowed_to_round() -> Iterator[None]:
         yield
     finally:
         torch.set_float32_matmul_precision("highest")
-        torch.backends.mkldnn.matmul.fp32_precision, torch.backends.cuda.matmul.fp32_precision = before  # type: ignore[attr-defined]
+        for backend, precision in zip(_BACKENDS, before, strict=True):
+            backend.fp32_precision = "none"  # it then reads what it inherits, and goes on inheriting
+            if backend.fp32_precision != precision:
+                backend.fp32_precision = precision

@@ -137,6 +137,26 @@ def test_samples_spread_about_as_far_as_the_error_whatever_part_of_the_dead_time
     assert 0.5 < np.std(sample - mean) / error < 2  # a stand-in's error lasts, and the noise for it is white
 
 
+def test_a_refit_of_an_older_node_doubts_the_inputs_whose_rows_it_has_left_out():
+    learner = latent(murky(300, delay=3), delays=(3,), doubts_inputs=False)
+    learner.simulator.refit(learner.context.training, ["next_x"], feedback=False, rough=True)
+    assert learner.simulator.structure.nodes["next_x"].doubts_inputs
+    assert learner.simulator.networks["next_x"].most_seen == 4
+
+
+def test_a_refit_to_trajectories_within_the_dead_time_is_refused():
+    plant = murky(300, delay=10)
+    short = plant.with_arrays(index=np.arange(10, 301, 10)).learner(UNCHOSEN).context.training
+    with pytest.raises(ReviveError, match=r"dead time of 10 rows.*Add the earlier logs"):
+        latent(plant, delays=(10,)).simulator.refit(short, ["next_x"], feedback=False, rough=True)
+
+
+def test_the_contest_does_not_score_the_rows_that_answer_inputs_from_before_their_trajectory():
+    plant = murky(2400, delay=12, noise=0.01).with_arrays(index=np.arange(60, 2401, 60))
+    winner = plant.learner(LATENT | {"model.most_lags": 16}).comparisons["next_x"].winner
+    assert (winner.structure.kind, np.exp(winner.errors.score) < 0.03) == ("state_space", True)
+
+
 def test_history_sees_through_the_noise_of_the_first_reading():
     env, truth = Environment(latent(MURKY).simulator), lagging(MURKY.arrays["u"]).reshape(30, 40, 1)
     rows = {name: MURKY.arrays[name].reshape(30, 40, 1) for name in ("x", "u")}

@@ -84,6 +84,17 @@ def test_a_precision_that_the_user_chose_stays(gaining):
         matmul.fp32_precision = before
 
 
+def test_a_precision_that_was_inherited_still_is(gaining):
+    try:
+        torch.backends.fp32_precision = "ieee"
+        with fast_products(128):
+            assert settings()[0] == "medium"
+        torch.backends.fp32_precision = "tf32"
+        assert torch.backends.mkldnn.matmul.fp32_precision == "tf32"
+    finally:
+        torch.backends.fp32_precision = "none"
+
+
 @pytest.mark.parametrize(
     ("has", "gpu", "gains"),
     [

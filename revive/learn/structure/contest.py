@@ -22,7 +22,7 @@ from revive.learn.structure.closed_loop_test import ClosedLoopTest
 from revive.learn.structure.held_out_runs import Errors
 from revive.learn.structure.noise_test import NoiseTest
 from revive.learn.structure.simulation_test import SimulationTest, scored_by
-from revive.model import STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
+from revive.model import KINDS, STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
 from revive.training import Phase
 
 _TRIAL_SHARE = 6  # a network's trial takes this part of the steps of cloning and of free-run fitting
@@ -41,8 +41,10 @@ class NodeContest(Contest):
         """`host` has as many members as take part, and `context` their rows. Its `fitted` nodes are earlier winners."""
         self._host, self._context, self._tell = host, context, tell
         where = context.held_out, host.scaling, context.settings
-        self.test = ClosedLoopTest(name, fitted, *where) if name in host.task.actions else SimulationTest(name, *where)
         self.setup, self.training, self.folds = host.networks[name].setup, context.training, folds
+        lead_in = max(kind.lead_in(self.setup, folds.table) for kind in KINDS.values())
+        steers = name in host.task.actions
+        self.test = ClosedLoopTest(name, fitted, *where) if steers else SimulationTest(name, *where, lead_in)
         self.generator, self.horizon = context.seeds.weights, self.test.runs.horizon
         self.feedback = under_feedback(host, context)
         groups = [group for group in find_groups(host.task, host.observed) if name in group.logged]

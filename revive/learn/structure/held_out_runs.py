@@ -48,12 +48,15 @@ class Errors(NamedTuple):
 
 class HeldOutRuns:
     def __init__(
-        self, held_out: Split, horizons: Sequence[int], windows: int, history: int, early: bool = True
+        self, held_out: Split, horizons: Sequence[int], windows: int, history: int, early: bool = True, lead_in: int = 0
     ) -> None:
-        """Each member gets this many `windows`, as long as the last of the `horizons`. Some may begin `early`."""
+        """Each member gets this many `windows`, as long as the last of the `horizons`. Some may begin `early`.
+
+        None begins within the `lead_in` of its trajectory, as far as half of that allows.
+        """
         table, steps = held_out.table, horizons[-1]
         self._horizons, self.horizon = horizons, steps
-        starts = _starts(held_out, max(_LEAST_WINDOWS, windows), steps if early else 0, history)
+        starts = _starts(held_out, max(_LEAST_WINDOWS, windows), steps if early else 0, history, lead_in)
         self._starts = _with_known_inputs(table, starts, steps)
         self._everywhere = Split.whole(table, held_out.members)
         rank = held_out.allowed.cumsum().reshape(held_out.allowed.shape) - 1
@@ -62,14 +65,17 @@ class HeldOutRuns:
         self._blocks = blocks.gather(1, rows.clamp(max=table.logs.rows - 1).flatten(1)).view_as(rows)
 
     @classmethod
-    def long(cls, scored: Sequence[str], held_out: Split, scaling: Mapping[str, Scale], settings: Settings) -> Self:
+    def long(
+        cls, scored: Sequence[str], held_out: Split, scaling: Mapping[str, Scale], settings: Settings, lead_in: int = 0
+    ) -> Self:
         """Long enough for the slowest of the `scored` variables."""
         table, task, asked = held_out.table, held_out.table.task, settings.selection.horizon
         # The logs hold a stack only as its frames.
         timed = [task.stacks[task.base(each)].source if task.base(each) in task.stacks else each for each in scored]
         steps = max(_horizon(table, each, scaling[each], asked) for each in timed)
         horizons = [ceil(each) for each in (_SHORTEST, (_SHORTEST * steps) ** 0.5, steps / 2, steps)]
-        return cls(held_out, horizons, _CELLS_PER_STEP * asked // (steps * held_out.members), settings.model.history)
+        windows = _CELLS_PER_STEP * asked // (steps * held_out.members)
+        return cls(held_out, horizons, windows, settings.model.history, lead_in=lead_in)
 
     def rows(self, past: int) -> Rows:
         return self._everywhere.windows(self._starts, self.horizon, past)
@@ -117,13 +123,13 @@ def _horizon(table: Table, name: str, scale: Scale, asked: int) -> int:
     return int(max(1, min(np.clip(slow, _LEAST_HORIZON * asked, _MOST_HORIZON * asked), usual)))
 
 
-def _starts(held_out: Split, count: int, horizon: int, history: int) -> Tensor:
+def _starts(held_out: Split, count: int, horizon: int, history: int, lead_in: int) -> Tensor:
     """[M, B]. Half are held-out rows. The others lie before one, so that runs are long even where folds are short."""
     table, rows = held_out.table, held_out.evenly_spaced(count, 1, rollout=False)
     places = torch.arange(rows.shape[1], device=rows.device)
     back = ((places * 0.618034) % 1 * horizon * (places % 2)).long()
-    begin, end = table.begin[rows], table.end[rows]
-    return torch.maximum(rows - back, begin + ((end - begin) // 8).clamp(max=history))
+    begin, length = table.begin[rows], table.end[rows] - table.begin[rows]
+    return torch.maximum(rows - back, begin + (lead_in + (length // 8).clamp(max=history)).minimum(length // 2))
 
 
 def _with_known_inputs(table: Table, starts: Tensor, steps: int) -> Tensor:

@@ -28,14 +28,16 @@ def scored_by(task: Task, name: str) -> str:
 
 
 class SimulationTest:
-    def __init__(self, name: str, held_out: Split, scaling: Mapping[str, Scale], settings: Settings) -> None:
+    def __init__(
+        self, name: str, held_out: Split, scaling: Mapping[str, Scale], settings: Settings, lead_in: int = 0
+    ) -> None:
         table, task = held_out.table, held_out.table.task
         self.scored = scored_by(task, name)
         self.imposed = [each for each in task.networks if each in table.observed and each != name]
         self._given = [*task.externals, *self.imposed]
         inputs = [each for each in self._given if each in table.widths and each != "done"]
         self._reaction = find_reaction(table, inputs, [name] if name != "done" else [])
-        self.runs = HeldOutRuns.long([self.scored], held_out, scaling, settings)
+        self.runs = HeldOutRuns.long([self.scored], held_out, scaling, settings, lead_in)
 
     @torch.no_grad()
     def __call__(self, simulator: Simulator) -> Errors:

@@ -217,6 +217,11 @@ class LearnedNode(nn.Module, ABC):
         return False
 
     @classmethod
+    def lead_in(cls, setup: NodeSetup, table: Table) -> int:
+        """The first rows of each trajectory that no candidate can know, as they answer inputs from before it."""
+        return 0
+
+    @classmethod
     def propose(cls, contest: Contest) -> None:
         """Enters candidates for a logged node that no kind claims, or with `has_candidates` for one of its own."""
 

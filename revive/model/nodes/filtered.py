@@ -32,12 +32,15 @@ class FilteredNode(ParametricNode):
     delays: Tensor
     """The dead time of each input. A node without inputs gets one that is always zero, so that no tensor is empty."""
     longest_delay = 0
-    most_seen = 1
-    """Beyond the longest delay, if the node is to know for how long a stand-in acts in place of an input."""
 
     def __init__(self, setup: NodeSetup, structure: NodeStructure, generator: Generator) -> None:
         super().__init__(setup, structure, generator)
         self._driving, self._reading = driving_inputs(setup), setup.task.base(self.name)
+
+    @property
+    def most_seen(self) -> int:
+        """Beyond the longest delay, if the node is to know for how long a stand-in acts in place of an input."""
+        return 1
 
     @abstractmethod
     def _prior(self, batch: int) -> Belief: ...

@@ -20,6 +20,7 @@ from revive.model.state_space.dead_time import dead_times, hints_at_dead_time
 from revive.model.state_space.identification import Budget, Criterion, Estimate, fitting_windows, for_each
 from revive.model.state_space.kalman import KalmanFilter
 from revive.model.state_space.node_records import NodeRecords, read_records
+from revive.model.state_space.records import Records
 from revive.model.state_space.search import WORK, Search, Tried, for_all_members, refitted
 from revive.model.state_space.subspace import Subspace
 from revive.model.stored_keys import stores
@@ -61,24 +62,31 @@ class StateSpaceNode(FilteredNode):
         tokens = Inputs(width, (tuple(range(width)),), tuple((place,) for place in range(width)))
         self.backbone = build_backbone(structure.shape, members, tokens, self.head.outputs, generator, zero_output=True)
         self.longest_delay = max(structure.delays, default=0)
-        self.most_seen = 1 + self.longest_delay * structure.doubts_inputs
         self.past = setup.settings.model.history + self.longest_delay
+
+    @property
+    def most_seen(self) -> int:
+        return 1 + self.longest_delay * self.structure.doubts_inputs
 
     @classmethod
     def asks_for_contest(cls, setup: NodeSetup, table: Table) -> bool:
-        if not (_suits(setup) and setup.settings.model.latent_effort):
+        if not _suits(setup):
             return False
-        unbounded = np.array([[-np.inf], [np.inf]]).repeat(setup.scaling[setup.name].width, 1)
-        records = read_records(setup, table.only([setup.name, *setup.node.inputs]), unbounded).records
+        records = _plain_records(setup, table)
         sparse = np.isnan(records.outputs).any(1).mean() > _MOST_BLANKS
         return bool(sparse or hints_at_dead_time(records, setup.settings.model.most_lags))
+
+    @classmethod
+    @serial_blas()
+    def lead_in(cls, setup: NodeSetup, table: Table) -> int:
+        return max(dead_times(_plain_records(setup, table)), default=0) if _suits(setup) else 0
 
     @classmethod
     @serial_blas()
     def propose(cls, contest: Contest) -> None:
         setup = contest.setup
         work = WORK * setup.settings.model.latent_effort
-        if not (work and contest.allows_fixed_mean and _suits(setup)) or contest.solved:
+        if not (contest.allows_fixed_mean and _suits(setup)) or contest.solved:
             return
         noise = contest.noise.model_copy(update={"point_masses": ()})
         data = read_records(setup, contest.training.table, _limits(Head(1, setup.scaling[setup.name], noise)))
@@ -137,11 +145,19 @@ class StateSpaceNode(FilteredNode):
         data = read_records(self.setup, training.table, _limits(self.head), inputs)
         work = (not how.rough) * _LAST_FIT * WORK * self.setup.settings.model.latent_effort / training.members
         starts = self.filter.systems(data.output_mean, data.output_std)
+        members = data.of_members(training, structure.delays)
+        if any(np.isnan(each.outputs).all() for each in members):
+            raise ReviveError(
+                f"{self.name!r} has a dead time of {counted(self.longest_delay, 'row')}, and too few of its values "
+                "come later than that in their trajectory. Add the earlier logs, or train without --from."
+            )
         estimates = [
             refitted(start, records, structure.criterion, structure.stable, structure.horizon, work)
-            for start, records in zip(starts, data.of_members(training, structure.delays), strict=True)
+            for start, records in zip(starts, members, strict=True)
         ]
         self.load(estimates, data, Budget(work))
+        # This fit has not seen the rows that follow unknown inputs, so its filter must not trust them.
+        self.structure = structure.model_copy(update={"doubts_inputs": True})
 
     def load(self, estimates: list[Estimate], data: NodeRecords, budget: Budget) -> None:
         self.filter.load(for_each(estimates, Estimate.identified, budget), data.output_mean, data.output_std)
@@ -187,7 +203,13 @@ def _suits(setup: NodeSetup) -> bool:
     placed = task.base(name) in inputs or name in task.measurements
     numbers = all(column.kind == "continuous" and not column.wraps for column in task.columns[name])
     plain = all(each in setup.observed and each not in (*task.stacks, *task.counters) for each in inputs)
-    return placed and numbers and plain and setup.node.options.memory is None and setup.settings.model.memory == "auto"
+    wanted = setup.node.options.memory is None and setup.settings.model.memory == "auto"
+    return placed and numbers and plain and wanted and setup.settings.model.latent_effort > 0
+
+
+def _plain_records(setup: NodeSetup, table: Table) -> Records:
+    unbounded = np.array([[-np.inf], [np.inf]]).repeat(setup.scaling[setup.name].width, 1)
+    return read_records(setup, table.only([setup.name, *setup.node.inputs]), unbounded).records
 
 
 def _limits(head: Head) -> np.ndarray:
