@@ -14,7 +14,6 @@ import resource
 import statistics
 import sys
 import time
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -57,7 +56,7 @@ class Rounds:
     def __call__(self):
         number = next(self.numbers)
         self.learner.seeds.reseed(number)
-        with self.learner.fast_products():
+        with fast_products(self.phase.product_size):
             metrics = self.phase.advance(number)
         return self.phase.stop_reason(), torch.stack([figure.float() for figure in metrics.values()]).tolist()
 
@@ -150,7 +149,7 @@ def main(arguments=None):
     timing, warm_up = (device, args.rounds, clock), (WARM_UP if device.type == "cuda" else EAGER_CALLS) + 1
     ours = report("revive", partial(Rounds, args.folder, settings, device), *timing, warm_up)
     if not args.defaults:
-        with fast_products(settings.transition.width) if args.same_products else nullcontext():
+        with fast_products(args.same_products * args.batch * settings.transition.width**2):
             plain = report("textbook", partial(textbook_rounds, args.folder, args.batch, device), *timing, WARM_UP + 1)
         print(f"ratio: {plain / ours:.2f}")
     report_exchanges(args.folder, settings)

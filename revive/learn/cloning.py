@@ -90,6 +90,7 @@ class Cloning(Phase):
     def __init__(self, simulator: Simulator, context: Context, groups: list[Group] | None = None) -> None:
         super().__init__()
         self.simulator, self.settings, self.steps = simulator, context.settings.cloning, context.settings.cloning.steps
+        self.product_size = context.product_size(self.settings.batch)
         groups = groups or find_groups(simulator.task, simulator.observed)
         self._trainers = [NodeTrainer(simulator, self._context_of(group, context), group) for group in groups]
         self.trainers = nn.ModuleList(self._trainers)

@@ -19,6 +19,10 @@ class Context(PhaseContext):
     def sampler(self, batch: int, steps: int, past: int, rollout: bool) -> Sampler:
         return self.sampler_of(self.training, batch, steps, past, rollout, self.settings.model.forget)
 
+    def product_size(self, rows: int) -> int:
+        """Of a hidden layer with so many rows."""
+        return rows * max(self.settings.transition.width, self.settings.policy.width) ** 2
+
     def validation_batch(self, count: int, steps: int, past: int, rollout: bool) -> Rows:
         """This worker's share of evenly spaced held-out windows. Some come without history, as in training."""
         starts, workers = self.held_out.evenly_spaced(count, steps, rollout), self.workers

@@ -61,7 +61,7 @@ class FreeRunFitting(Phase):
         super().__init__()
         self.simulator, self.workers, self.settings = simulator, context.workers, context.settings.free_run
         settings, groups = self.settings, [only[0]] if only else fitted_groups(simulator, context)
-        self.feedback = under_feedback(simulator, context)
+        self.feedback, self.product_size = under_feedback(simulator, context), context.product_size(settings.batch)
         self._lr = settings.feedback_lr if self.feedback else settings.lr
         self._scored, self._imposed = _scored_and_imposed(simulator, groups)
         if only:

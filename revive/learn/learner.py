@@ -1,7 +1,6 @@
 """One worker's part in a job: the simulator, its data on the device, and the phases."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -32,7 +31,6 @@ from revive.training import (
     choose_acceleration,
     derive,
     eager,
-    fast_products,
     taped,
 )
 
@@ -69,7 +67,7 @@ class Learner:
         self.screened: list[str] = []
         if structure is None:
             alone = replace(self.context, workers=ProcessGroup())
-            with seeds.borrowing_globals(), self.fast_products():
+            with seeds.borrowing_globals():
                 structure, self.comparisons, self.screened = select_structure(job, alone, tell, self._kept)
         seeds.reseed("simulator")
         self.simulator = Simulator(job.task, job.scaling, structure, job.settings, job.code.experts, seeds.weights)
@@ -105,13 +103,9 @@ class Learner:
         simulator = self.simulator
         loop = Loop(simulator, self.seeds, self.context.settings.run, recorder, simulator.raise_faults, self._stepper)
         try:
-            with self.fast_products():
-                loop.run(self.phases, resumed)
+            loop.run(self.phases, resumed)
         finally:
             set_half_precision(simulator, False)
-
-    def fast_products(self) -> AbstractContextManager[None]:
-        return fast_products(max(self.context.settings.transition.width, self.context.settings.policy.width))
 
     @property
     def phases(self) -> Phases:

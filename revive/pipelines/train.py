@@ -152,7 +152,7 @@ def train_job(
         run_phases(learner, simulator, folder, console, cluster, lambda: SimulatorLearnerFactory(job, simulator))
         held_out = learner.context.held_out
         summary = summarise(simulator, held_out, folder.path)
-        with console.status("Calibrating the bands"), learner.fast_products():
+        with console.status("Calibrating the bands"):
             structure = record.structure.model_copy(update={"bands": calibrate_bands(simulator, held_out)})
         figures = compare_with_earlier(simulator, job, held_out.table)
         if figures:

@@ -16,6 +16,7 @@ from revive.task import RunSettings
 from revive.training.member_shares import Stepper
 from revive.training.optimiser import Optimiser
 from revive.training.phase import Metrics, Phase
+from revive.training.products import fast_products
 from revive.training.seeds import Seeds, numbered_phases
 
 Phases = Mapping[str, Callable[[], Phase]]
@@ -83,7 +84,8 @@ class Loop:
                     with stepper.together():
                         _restore(phase, added | dict(start.state))
                 if phase.steps:
-                    self._run_phase(stepper, stream, start)
+                    with fast_products(phase.product_size):
+                        self._run_phase(stepper, stream, start)
                     self._finish(phase)
                 elif phase.skipped_because:
                     self.recorder.tell(phase.skipped_because)

@@ -58,6 +58,8 @@ class Phase(nn.Module):
     steps: int
     validate_every: int
     logs_every_step = False
+    product_size = 0
+    """The multiplications in one member's usual matrix product, by which a library is chosen for them."""
     added_keys: tuple[str, ...] = ()
     """How the keys begin that earlier checkpoints lack. Their tensors then start afresh."""
     skipped_because: str | None = None

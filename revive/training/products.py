@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-_LEAST_WIDTH = 64  # a call of oneDNN costs some 10 µs more, which narrower layers do not win back
+_LEAST_SIZE = 2**21  # a member's multiplications. A call of oneDNN costs some 10 µs more, which fewer do not win back.
 _BACKENDS: tuple[Any, ...] = torch.backends.mkldnn.matmul, torch.backends.cuda.matmul  # type: ignore[attr-defined]
 _PROBES = (4, 32, 128, 128), (2, 512, 256, 256), (4, 256, 16, 3)  # members, rows, inputs, outputs
 
@@ -20,11 +20,14 @@ _lock, _switched, _users = threading.Lock(), ExitStack(), 0
 
 
 @contextmanager
-def fast_products(width: int) -> Iterator[None]:
-    """For networks this wide. The setting is the process's, so it stays until the last thread has left."""
+def fast_products(size: int) -> Iterator[None]:
+    """For products of this `size`. The setting is the process's, so it stays until the last thread has left."""
     global _users
+    if size < _LEAST_SIZE:
+        yield
+        return
     with _lock:
-        if not _users and width >= _LEAST_WIDTH and _is_untouched() and _gains() and _stays_exact():
+        if not _users and _is_untouched() and _gains() and _stays_exact():
             _switched.enter_context(_allowed_to_round())
         _users += 1
     try:

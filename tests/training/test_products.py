@@ -9,6 +9,8 @@ from plants import PLAIN, Notes, train
 from revive.training import products
 from revive.training.products import fast_products
 
+LARGE = 256 * 128**2
+
 
 def settings():
     backends = torch.backends
@@ -36,23 +38,24 @@ def test_products_and_their_gradients_keep_the_precision_of_float32(rows, inputs
         product = torch.baddbmm(*tensors)
         return product, *torch.autograd.grad(product.square().mean(), tensors)
 
-    with fast_products(128):
+    with fast_products(LARGE):
         found = results(single)
     for one, exact in zip(found, results([each.double() for each in single]), strict=True):
         assert (one - exact).norm() < 1e-6 * exact.norm()  # bfloat16 would give 2e-3
 
 
-@pytest.mark.parametrize(("width", "precision"), [(64, "medium"), (32, "highest")])
-def test_a_training_of_wide_networks_has_them_and_then_gives_the_settings_back(width, precision, gaining, monkeypatch):
+@pytest.mark.parametrize("large", ["cloning", "free_run", "adversarial"])
+def test_a_phase_has_them_if_its_products_are_large_and_then_gives_the_settings_back(large, gaining, monkeypatch):
     before, seen = settings(), set()
-    monkeypatch.setattr(Notes, "log", lambda *_: seen.add(settings()[0]))
-    train(PLAIN.learner({"adversarial.rounds": 0, "transition.width": width}))
-    assert (seen, settings()) == ({precision}, before)
+    monkeypatch.setattr(Notes, "log", lambda _, line: seen.add((line["phase"], settings()[0])))
+    train(PLAIN.learner({"transition.width": 128, "free_run.steps": 2, f"{large}.batch": 128}))
+    assert ({phase for phase, precision in seen if precision == "medium"}, len(seen)) == ({large}, 3)
+    assert settings() == before
 
 
 def test_so_does_one_that_fails(gaining):
     before = settings()
-    with pytest.raises(ZeroDivisionError), fast_products(128):
+    with pytest.raises(ZeroDivisionError), fast_products(LARGE):
         raise ZeroDivisionError
     assert settings() == before
 
@@ -60,14 +63,14 @@ def test_so_does_one_that_fails(gaining):
 def test_they_last_until_the_last_thread_has_left(gaining):
     before, inside, may_leave = settings(), threading.Event(), threading.Event()
 
-    @fast_products(128)
+    @fast_products(LARGE)
     def other_training():
         inside.set()
         may_leave.wait()
 
     (other := threading.Thread(target=other_training)).start()
     inside.wait()
-    with fast_products(128):
+    with fast_products(LARGE):
         may_leave.set()
         other.join()
         assert settings()[0] == "medium"
@@ -78,7 +81,7 @@ def test_a_precision_that_the_user_chose_stays(gaining):
     matmul = torch.backends.mkldnn.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
-        with fast_products(128):
+        with fast_products(LARGE):
             assert matmul.fp32_precision == "tf32"
     finally:
         matmul.fp32_precision = before
@@ -87,7 +90,7 @@ def test_a_precision_that_the_user_chose_stays(gaining):
 def test_a_precision_that_was_inherited_still_is(gaining):
     try:
         torch.backends.fp32_precision = "ieee"
-        with fast_products(128):
+        with fast_products(LARGE):
             assert settings()[0] == "medium"
         torch.backends.fp32_precision = "tf32"
         assert torch.backends.mkldnn.matmul.fp32_precision == "tf32"

@@ -34,7 +34,7 @@ class Adversarial(Phase):
         super().__init__()
         self.simulator, self.context, self.settings = simulator, context, context.settings.adversarial
         settings, task, self.steps = self.settings, simulator.task, self.settings.rounds
-        sample = context.training.statistics_sample()
+        sample, self.product_size = context.training.statistics_sample(), context.product_size(settings.batch)
         self._matchers: list[Matcher] = []
         self._generators: list[Generator] = []
         specs = matcher_specs(task, simulator.observed, settings, context.code.rule)

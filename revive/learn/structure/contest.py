@@ -23,7 +23,7 @@ from revive.learn.structure.held_out_runs import Errors
 from revive.learn.structure.noise_test import NoiseTest
 from revive.learn.structure.simulation_test import SimulationTest, scored_by
 from revive.model import KINDS, STD_FLOOR, Contest, Finish, LearnedNode, NodeStructure, Simulator
-from revive.training import Phase
+from revive.training import Phase, fast_products
 
 _TRIAL_SHARE = 6  # a network's trial takes this part of the steps of cloning and of free-run fitting
 
@@ -191,11 +191,12 @@ def _run(phase: Phase) -> None:
     """As the loop does, but with no record and no checkpoint."""
     if not phase.steps:
         return
-    phase.validate(0, last=False)
-    for step in range(1, phase.steps + 1):
-        phase.advance(step)
-        if step == phase.steps or phase.validates(step):
-            phase.validate(step, step == phase.steps)
-            if phase.converged(step):
-                break
+    with fast_products(phase.product_size):
+        phase.validate(0, last=False)
+        for step in range(1, phase.steps + 1):
+            phase.advance(step)
+            if step == phase.steps or phase.validates(step):
+                phase.validate(step, step == phase.steps)
+                if phase.converged(step):
+                    break
     phase.finish()
