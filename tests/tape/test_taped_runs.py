@@ -110,9 +110,8 @@ def test_a_callers_inference_mode_changes_no_rollout(kind):
 
 
 def test_so_it_does_with_networks_that_are_wide_enough_for_other_products(replays):
-    assert_taping_changes_nothing(
-        PLAIN, ALL_STEPS | {"transition": {"width": 256, "depth": 2}, "cloning.batch": 32, "adversarial.batch": 32}
-    )
+    wide = {"transition": {"width": 256, "depth": 2}, "cloning.batch": 32, "adversarial.batch": 32}
+    assert_taping_changes_nothing(PLAIN, ALL_STEPS | wide)
     assert replays
 
 
